@@ -1,0 +1,33 @@
+# What all of the project's own targets share.
+
+function(kernelscope_configure_target target)
+  set_target_properties(${target} PROPERTIES CXX_STANDARD 20 CUDA_STANDARD 17 POSITION_INDEPENDENT_CODE ON)
+  set(host_flags -Wall -Wextra -Wno-missing-field-initializers)
+  if(KERNELSCOPE_WERROR)
+    list(APPEND host_flags -Werror)
+    target_compile_options(${target} PRIVATE $<$<COMPILE_LANGUAGE:CUDA>:--Werror=all-warnings>)
+  endif()
+  list(JOIN host_flags "," joined)
+  target_compile_options(${target} PRIVATE "$<$<COMPILE_LANGUAGE:CXX>:${host_flags}>"
+                                           "$<$<COMPILE_LANGUAGE:CUDA>:-Xcompiler=${joined}>")
+  if(KERNELSCOPE_SANITIZE)
+    target_compile_options(${target} PRIVATE
+      "$<$<COMPILE_LANGUAGE:CXX>:-fsanitize=${KERNELSCOPE_SANITIZE};-fno-sanitize-recover=all>")
+    target_link_options(${target} PRIVATE -fsanitize=${KERNELSCOPE_SANITIZE})
+  endif()
+  if(KERNELSCOPE_BACKEND STREQUAL "hip")
+    get_target_property(device_sources ${target} SOURCES)
+    list(FILTER device_sources INCLUDE REGEX "\\.cu$")
+    set_source_files_properties(${device_sources} PROPERTIES LANGUAGE CXX COMPILE_OPTIONS "-x;hip")
+  endif()
+endfunction()
+
+# A program that uses the library as a user's would. One with a .cu source gets its own copy of the GPU runtime.
+function(kernelscope_add_program name)
+  add_executable(${name} ${ARGN})
+  kernelscope_configure_target(${name})
+  target_link_libraries(${name} PRIVATE kernelscope::kernelscope)
+  if(ARGN MATCHES "\\.cu(;|$)")
+    target_link_libraries(${name} PRIVATE kernelscope_gpu_runtime)
+  endif()
+endfunction()

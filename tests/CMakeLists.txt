@@ -1,0 +1,32 @@
+find_package(GTest REQUIRED)
+include(GoogleTest)
+
+function(kernelscope_add_test name)
+  kernelscope_add_program(${name} ${ARGN})
+  target_link_libraries(${name} PRIVATE kernelscope_internal GTest::gtest_main)
+  target_include_directories(${name} PRIVATE ${PROJECT_SOURCE_DIR}/tests)
+  target_compile_definitions(${name} PRIVATE KS_SOURCE_DIR="${PROJECT_SOURCE_DIR}")
+  # The tests' own host code is not worth optimising: it compiles three times faster this way.
+  target_compile_options(${name} PRIVATE $<$<COMPILE_LANGUAGE:CUDA>:-Xcompiler=-O0>)
+  if(NOT KERNELSCOPE_BACKEND STREQUAL "hip")
+    target_compile_options(${name} PRIVATE $<$<COMPILE_LANGUAGE:CXX>:-O0>)
+  endif()
+  gtest_discover_tests(${name} DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 60 PROPERTIES TIMEOUT 300)
+endfunction()
+
+# Each folder gives FOLDER_test from its *_test.cpp files and FOLDER_gpu_test from its *_test.cu files. A folder's own
+# CMakeLists.txt adds whatever else it needs.
+file(GLOB folders CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} *)
+foreach(folder IN LISTS folders)
+  file(GLOB host_tests CONFIGURE_DEPENDS ${folder}/*_test.cpp)
+  file(GLOB device_tests CONFIGURE_DEPENDS ${folder}/*_test.cu)
+  if(host_tests)
+    kernelscope_add_test(${folder}_test ${host_tests})
+  endif()
+  if(device_tests AND NOT KERNELSCOPE_BACKEND STREQUAL "none")
+    kernelscope_add_test(${folder}_gpu_test ${device_tests})
+  endif()
+  if(EXISTS ${CMAKE_CURRENT_SOURCE_DIR}/${folder}/CMakeLists.txt)
+    add_subdirectory(${folder})
+  endif()
+endforeach()

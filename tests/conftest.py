@@ -1,0 +1,33 @@
+import os
+import subprocess
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).resolve().parents[1]
+
+
+@pytest.fixture(scope="session")
+def build():
+    """The CMake build under test: build/, or the folder in KERNELSCOPE_TEST_BUILD."""
+    return Path(os.environ.get("KERNELSCOPE_TEST_BUILD", ROOT / "build")).resolve()
+
+
+@pytest.fixture(scope="session")
+def kernelscope(build):
+    """Runs the command line and returns the finished process, with its output as text."""
+
+    def run(*arguments, **options):
+        command = [build / "bin" / "kernelscope", *map(str, arguments)]
+        return subprocess.run(command, capture_output=True, encoding="utf-8", timeout=300, **options)
+
+    return run
+
+
+@pytest.fixture(scope="session")
+def shared():
+    """Conformance files that belong to other projects, and so are kept beside the repository."""
+    folder = ROOT.parent / "shared"
+    if not (folder / "formats").is_dir():
+        pytest.skip("the conformance files are not beside the repository")
+    return folder

@@ -1,0 +1,76 @@
+#include "io/order.hpp"
+
+#include <algorithm>
+#include <numeric>
+#include <unordered_map>
+
+#include "io/refusal.hpp"
+
+namespace kernelscope::io {
+namespace {
+
+/// Tensors are heavy to move, so their positions are what gets sorted.
+template <class Less>
+std::vector<std::size_t> sorted_positions(const tensor_set& set, Less less) {
+  std::vector<std::size_t> positions(set.tensors.size());
+  std::iota(positions.begin(), positions.end(), 0);
+  std::sort(positions.begin(), positions.end(), less);
+  return positions;
+}
+
+void rearrange(tensor_set& set, const std::vector<std::size_t>& positions) {
+  std::vector<stored_tensor> tensors;
+  tensors.reserve(positions.size());
+  for (const std::size_t position : positions) tensors.push_back(std::move(set.tensors[position]));
+  set.tensors = std::move(tensors);
+}
+
+}  // namespace
+
+void refuse_repeated_names(const tensor_set& set) {
+  std::unordered_map<int, std::unordered_map<std::string_view, int>> seen;
+  for (const stored_tensor& tensor : set.tensors) {
+    if (++seen[tensor.rank.value_or(-1)][tensor.name] > 1) {
+      refuse("two tensors are named {}", quoted_excerpt(tensor.name));
+    }
+  }
+}
+
+void sort_by_name(tensor_set& set) {
+  rearrange(set, sorted_positions(set, [&](std::size_t left, std::size_t right) {
+              const stored_tensor &a = set.tensors[left], &b = set.tensors[right];
+              return a.rank != b.rank ? a.rank < b.rank : natural_less(a.name, b.name);
+            }));
+  set.ordered = false;
+}
+
+void sort_as_listed(tensor_set& set, const std::vector<std::string>& names) {
+  std::unordered_map<std::string_view, std::size_t> waiting;
+  for (const std::string& name : names) waiting.emplace(name, waiting.size());
+  const std::size_t unlisted = waiting.size();
+  std::vector<std::size_t> places;
+  for (const stored_tensor& tensor : set.tensors) {
+    const auto listed = waiting.extract(tensor.name);
+    places.push_back(listed ? listed.mapped() : unlisted);
+  }
+  rearrange(set, sorted_positions(set, [&](std::size_t a, std::size_t b) {
+              return places[a] != places[b] ? places[a] < places[b]
+                                            : natural_less(set.tensors[a].name, set.tensors[b].name);
+            }));
+
+  const std::int64_t extra = std::count(places.begin(), places.end(), unlisted);
+  set.ordered = extra == 0 || extra < std::ssize(places);
+  if (extra > 0) {
+    set.warnings.push_back(formatted("{}: the stated order lacks {}, put last; the first is {}", printable(set.path),
+                                     counted(extra, "tensor"), quoted_excerpt((set.tensors.end() - extra)->name)));
+  }
+  if (!waiting.empty()) {
+    const auto first =
+        std::find_if(names.begin(), names.end(), [&](const auto& name) { return waiting.contains(name); });
+    set.warnings.push_back(formatted("{}: the stated order has {} that the file lacks; the first is {}",
+                                     printable(set.path), counted(std::ssize(waiting), "tensor"),
+                                     quoted_excerpt(*first)));
+  }
+}
+
+}  // namespace kernelscope::io

@@ -1,0 +1,19 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "kernelscope/load.hpp"
+
+namespace kernelscope::io {
+
+/// Refuses two tensors of one name and rank: whichever a caller found, the other would be lost.
+void refuse_repeated_names(const tensor_set& set);
+
+/// For a set whose execution order is unknown. Ranks stay together.
+void sort_by_name(tensor_set& set);
+
+/// Tensors that the list lacks go last. Those, and names that have no tensor, get a warning.
+void sort_as_listed(tensor_set& set, const std::vector<std::string>& names);
+
+}  // namespace kernelscope::io

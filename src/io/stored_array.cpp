@@ -1,0 +1,146 @@
+#include "io/stored_array.hpp"
+
+#include <algorithm>
+#include <bit>
+#include <cstring>
+#include <limits>
+
+#include "io/refusal.hpp"
+
+static_assert(std::endian::native == std::endian::little, "the readers map little-endian files as they are");
+
+namespace kernelscope::io {
+namespace {
+
+/// A view's own limit.
+constexpr std::uint64_t most_elements = std::uint64_t{1} << 56;
+
+dims row_major_strides(const dims& shape) {
+  dims strides = shape;
+  std::int64_t stride = 1;
+  for (int axis = shape.size() - 1; axis >= 0; --axis) {
+    strides[axis] = stride;
+    stride *= std::max<std::int64_t>(shape[axis], 1);
+  }
+  return strides;
+}
+
+/// The elements from the first to the last, with the gaps between them.
+std::uint64_t reach(const dims& shape, const dims& strides) {
+  std::uint64_t total = 1;
+  for (int axis = 0; axis < shape.size(); ++axis) {
+    std::uint64_t distance = 0;
+    if (strides[axis] < 0) refuse("strides {} are negative", to_string(strides));
+    if (__builtin_mul_overflow(shape[axis] - 1, strides[axis], &distance) || distance > most_elements - total) {
+      refuse("strides {} of shape {} overflow", to_string(strides), to_string(shape));
+    }
+    total += distance;
+  }
+  return total;
+}
+
+void negate(char* element, dtype type) {
+  const dtype_info format = info(type);
+  std::uint64_t code = 0;
+  std::memcpy(&code, element, format.bits / 8);
+  code = format.kind == dtype_kind::floating ? code ^ std::uint64_t{1} << (format.bits - 1) : 0 - code;
+  std::memcpy(element, &code, format.bits / 8);
+}
+
+/// Changes all the bytes that the array reaches, so that its strides still hold.
+held_bytes corrected_copy(std::string_view bytes, const stored_array& array) {
+  const heap_bytes copy(bytes.size());
+  std::copy(bytes.begin(), bytes.end(), copy.data());
+  const std::uint64_t width = info(array.element.type).bits / 8;
+  for (std::uint64_t index = 0; index < bytes.size() / width; ++index) {
+    char* const element = copy.data() + index * width;
+    if (array.element.big_endian) std::reverse(element, element + width);
+    if (array.negated != (array.conjugated && index % 2 == 1)) negate(element, array.element.type);
+  }
+  return copy.held();
+}
+
+}  // namespace
+
+void append_axis(dims& shape, std::uint64_t length) {
+  if (shape.size() == max_rank) refuse("too many axes: the rank is limited to {}", max_rank);
+  if (length > std::numeric_limits<std::int64_t>::max()) refuse("the length {} is negative or too large", length);
+  shape.push_back(static_cast<std::int64_t>(length));
+}
+
+std::uint64_t element_count(const dims& shape) {
+  std::uint64_t product = 1;
+  for (const std::int64_t length : shape) {
+    if (length < 0) refuse("shape {} has a negative length", to_string(shape));
+    if (__builtin_mul_overflow(product, std::max<std::int64_t>(length, 1), &product) || product > most_elements) {
+      refuse("shape {} is too large: the limit is 2^56 elements", to_string(shape));
+    }
+  }
+  return std::find(shape.begin(), shape.end(), 0) == shape.end() ? product : 0;
+}
+
+std::uint64_t packed_bytes(const dims& shape, const element_type& element) {
+  return (element_count(shape) * element.bits() + 7) / 8;
+}
+
+dims column_major_strides(const dims& shape) {
+  element_count(shape);
+  dims strides;
+  std::int64_t stride = 1;
+  for (const std::int64_t length : shape) {
+    strides.push_back(stride);
+    stride *= std::max<std::int64_t>(length, 1);
+  }
+  return strides;
+}
+
+stored_tensor describe(std::string name, stored_array array) {
+  const bool empty = element_count(array.shape) == 0;
+  dims strides = array.strides && !empty ? *array.strides : row_major_strides(array.shape);
+  if (strides.size() != array.shape.size()) {
+    refuse("strides {} do not fit shape {}", to_string(strides), to_string(array.shape));
+  }
+  const std::uint64_t needed = empty ? 0 : (reach(array.shape, strides) * array.element.bits() + 7) / 8;
+  const std::uint64_t rest = array.from->size() - std::min(array.offset, array.from->size());
+  const std::uint64_t room = std::min(array.room.value_or(rest), rest);
+  if (needed > room) {
+    refuse("truncated: shape {} of {} needs {} bytes, and its storage has {}", to_string(array.shape),
+           info(array.element.type).name, needed, room);
+  }
+
+  stored_tensor tensor{.name = std::move(name), .type = array.element.type};
+  // The stride of an axis of length one may be anything, and must not overflow further on.
+  for (int axis = 0; axis < strides.size(); ++axis) {
+    if (array.shape[axis] == 1) strides[axis] = 1;
+  }
+  if (array.element.complex) {
+    append_axis(array.shape, 2);
+    element_count(array.shape);
+    for (int axis = 0; axis < strides.size(); ++axis) strides[axis] *= 2;
+    strides.push_back(1);
+    tensor.attributes["complex"] = "true";
+  }
+  tensor.shape = array.shape;
+
+  const dtype_info format = info(array.element.type);
+  array.strides = strides;
+  array.conjugated &= array.element.complex;
+  array.element.big_endian &= format.bits > 8;
+  const bool has_plain_sign = format.kind == dtype_kind::floating ? format.bits >= 16 : format.bits >= 8;
+  if (array.negated && (!has_plain_sign || format.kind == dtype_kind::boolean)) {
+    refuse("a lazily negated {} tensor is not supported", format.name);
+  }
+  tensor.read = [array = std::move(array), needed] {
+    if (needed == 0) return loaded_tensor{tensor_view(nullptr, array.element.type, array.shape).on(device::host())};
+    return within(array.from->path(), [&] {
+      held_bytes held = array.from->hold();
+      held.bytes = held.bytes.substr(array.offset, needed);
+      if (array.element.big_endian || array.negated || array.conjugated) held = corrected_copy(held.bytes, array);
+      const tensor_view values(held.bytes.data(), array.element.type, array.shape, *array.strides);
+      return loaded_tensor{values.on(device::host()), std::move(held.owner)};
+    });
+  };
+  return tensor;
+}
+
+}  // namespace kernelscope::io

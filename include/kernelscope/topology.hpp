@@ -1,0 +1,33 @@
+#pragma once
+
+#include <vector>
+
+namespace kernelscope {
+
+/// `unknown` is for a question that the driver would not answer.
+enum class answer { unknown, no, yes };
+
+/// How one device reaches another.
+struct connection {
+  answer peer_access = answer::unknown;
+  /// Directly or through switches. In a HIP build, xGMI.
+  answer nvlink = answer::unknown;
+  answer same_numa_node = answer::unknown;
+};
+
+struct topology {
+  std::vector<int> devices;
+  /// `matrix[i][j]` leads from `devices[i]` to `devices[j]`. The diagonal is all `yes`.
+  std::vector<std::vector<connection>> matrix;
+
+  /// By device number. Throws for one that is not in `devices`.
+  connection between(int from, int to) const;
+  /// For each question: `no` if any pair says no, else `unknown` if any pair is unknown, else `yes`. Throws if there
+  /// are no devices.
+  connection all_pairs() const;
+};
+
+/// Throws for a device that does not exist or is listed twice.
+topology topology_of(const std::vector<int>& devices);
+
+}  // namespace kernelscope

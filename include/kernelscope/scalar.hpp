@@ -15,7 +15,7 @@ struct scalar {
   operator double() const { return decode(type, code); }
 };
 
-/// Integers in full. Floats as the shortest text that reads back to the same code; "nan", "inf" and "-0" included.
+/// Integers in full. Floats as short text that reads back to the same code; "nan", "inf" and "-0" included.
 std::string to_string(scalar value);
 
 }  // namespace kernelscope

@@ -1,0 +1,94 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+
+#include "core/layout.hpp"
+
+// How the GPU's reductions share out one tensor, or two of one shape. A tile is what one thread loads at once: a few
+// groups of consecutive elements along the innermost axis. Neighbouring threads, the lanes, take neighbouring groups.
+
+namespace kernelscope {
+
+/// A distance in elements: through the first tensor's memory, the second's, and the flat index.
+struct distance {
+  std::int64_t first = 0, second = 0, flat = 0;
+
+  KS_HOST_DEVICE void add(const distance& step, std::int64_t times) {
+    first += step.first * times;
+    second += step.second * times;
+    flat += step.flat * times;
+  }
+};
+
+struct tile {
+  distance start;
+  /// How many of its elements lie inside the tensor. They are the first ones.
+  int count = 0;
+};
+
+struct tiling {
+  /// A tile's number is read as digits: its lane, its segment of the row, then the outer axes.
+  struct digit {
+    std::uint32_t radix = 1;
+    distance step;
+  };
+
+  std::uint32_t tiles = 0;
+  int tile_length = 0;
+  int group_bits = 0;
+  int lane_bits = 0;
+  /// Lanes follow the row, unless the second tensor is transposed against the first. Then they follow the axis along
+  /// which the second is contiguous, which has this length and is digit 1, so that both are read in whole sectors.
+  std::int64_t cross_length = 0;
+  std::int64_t row_length = 0;
+  distance element_step, group_step, lane_step;
+  int digit_count = 0;
+  digit digits[max_rank];
+
+  KS_HOST_DEVICE tile locate(std::uint32_t number) const {
+    tile result;
+    const std::uint32_t lane = number & ((1U << lane_bits) - 1);
+    std::uint32_t rest = number >> lane_bits, segment = rest;
+    result.start.add(lane_step, lane);
+    bool inside = true;
+    if (digit_count > 1) {
+      rest /= digits[0].radix;
+      segment -= rest * digits[0].radix;
+      for (int i = 1; i < digit_count; ++i) {
+        const std::uint32_t higher = i + 1 < digit_count ? rest / digits[i].radix : 0;
+        const std::uint32_t value = rest - higher * digits[i].radix;
+        if (i == 1 && cross_length > 0) inside = (std::int64_t{value} << lane_bits) + lane < cross_length;
+        result.start.add(digits[i].step, value);
+        rest = higher;
+      }
+    }
+    result.start.add(digits[0].step, segment);
+    const std::int64_t left = row_length - digits[0].step.flat * segment;
+    if (inside)
+      result.count = left >= digits[0].step.flat ? tile_length : count_at_row_end(static_cast<int>(left), lane);
+    return result;
+  }
+
+  KS_HOST_DEVICE distance element(const tile& of, int position) const {
+    distance result = of.start;
+    result.add(group_step, position >> group_bits);
+    result.add(element_step, position & ((1 << group_bits) - 1));
+    return result;
+  }
+
+ private:
+  KS_HOST_DEVICE int count_at_row_end(int left, std::uint32_t lane) const {
+    if (cross_length > 0) return left;
+    left -= static_cast<int>(lane << group_bits);
+    if (left <= 0) return 0;
+    const int whole_groups = left >> (group_bits + lane_bits),
+              beyond = left - (whole_groups << (group_bits + lane_bits));
+    return (whole_groups << group_bits) + (beyond < 1 << group_bits ? beyond : 1 << group_bits);
+  }
+};
+
+/// Both lengths are powers of two. There is no tiling if it would have 2^31 tiles or more.
+std::optional<tiling> make_tiling(const layout_pair& tensors, int tile_length, int group_length);
+
+}  // namespace kernelscope

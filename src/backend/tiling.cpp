@@ -5,8 +5,6 @@
 namespace kernelscope {
 namespace {
 
-/// A warp's groups then fill whole cache lines.
-constexpr int row_lane_bits = 5;
 /// A block of 256 threads then reads squares of 64 by 64 elements, for tiles of 16.
 constexpr int cross_lane_bits = 6;
 /// A shorter axis would leave too many lanes idle.
@@ -19,6 +17,10 @@ distance times(const distance& step, std::int64_t count) {
   distance result;
   result.add(step, count);
   return result;
+}
+
+bool is_plain(const layout& tensor) {
+  return tensor.is_contiguous() && reinterpret_cast<std::uintptr_t>(tensor.data) % 16 == 0;
 }
 
 int cross_axis(const layout& second) {
@@ -69,6 +71,9 @@ std::optional<tiling> make_tiling(const layout_pair& tensors, int tile_length, i
   }
   if (tiles >= tile_limit) return std::nullopt;
   plan.tiles = static_cast<std::uint32_t>(tiles);
+  if (is_plain(first) && is_plain(second)) {
+    plan.plain_tiles = static_cast<std::uint32_t>(first.size / (tile_length << row_lane_bits) << row_lane_bits);
+  }
   return plan;
 }
 

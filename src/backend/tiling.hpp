@@ -27,6 +27,15 @@ struct tile {
   int count = 0;
 };
 
+/// Lanes along a long row. A warp's groups then fill whole cache lines.
+inline constexpr int row_lane_bits = 5;
+
+/// Where a plain tile starts. Its groups lie `group_length << row_lane_bits` apart.
+KS_HOST_DEVICE inline std::int64_t plain_start(std::uint32_t number, int tile_length, int group_length) {
+  const std::uint32_t lane = number & ((1U << row_lane_bits) - 1);
+  return std::int64_t{number - lane} * tile_length + lane * group_length;
+}
+
 struct tiling {
   /// A tile's number is read as digits: its lane, its segment of the row, then the outer axes.
   struct digit {
@@ -35,6 +44,8 @@ struct tiling {
   };
 
   std::uint32_t tiles = 0;
+  /// Tiles below this number are whole, contiguous and aligned for 16-byte loads, and `plain_start` finds them.
+  std::uint32_t plain_tiles = 0;
   int tile_length = 0;
   int group_bits = 0;
   int lane_bits = 0;
@@ -55,6 +66,9 @@ struct tiling {
     if (digit_count > 1) {
       rest /= digits[0].radix;
       segment -= rest * digits[0].radix;
+#if defined(__CUDA_ARCH__)
+#pragma unroll 1
+#endif
       for (int i = 1; i < digit_count; ++i) {
         const std::uint32_t higher = i + 1 < digit_count ? rest / digits[i].radix : 0;
         const std::uint32_t value = rest - higher * digits[i].radix;

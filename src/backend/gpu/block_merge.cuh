@@ -78,21 +78,15 @@ __device__ __noinline__ void store_block_state(const State& thread_state, State*
     reinterpret_cast<std::uint32_t*>(results + blockIdx.x)[threadIdx.x] = of_warp[0].words[threadIdx.x];
 }
 
-/// The state of a kernel's exact path. It lives in local memory, so it is written only once that path is taken.
-template <class State>
-class lazy_state {
- public:
-  __device__ lazy_state() {}
-  __device__ State& get(bool& started) {
-    if (!started) state_ = State{};
-    started = true;
-    return state_;
-  }
+__device__ inline std::uint32_t first_tile() { return blockIdx.x * reduce_threads + threadIdx.x; }
+__device__ inline std::uint32_t tile_stride() { return gridDim.x * reduce_threads; }
 
- private:
-  union {
-    State state_;
-  };
+/// The range of a thread's tiles in which some need the exact path. They wait for a second loop, because a call inside
+/// the first would make it spill its registers.
+struct deferred_tiles {
+  std::uint32_t first = ~0U, last = 0;
+
+  __device__ void add(std::uint32_t number) { *this = {number < first ? number : first, number}; }
 };
 
 /// The best value that a thread has met, and the first of its tiles that holds it.

@@ -95,10 +95,19 @@ struct tile_pair {
   tile_values<Reference, tile_length, group_length> x;
   tile_values<Run, tile_length, group_length> y;
 
-  /// Pads both with zeros, which add nothing to any sum or error.
-  __device__ __forceinline__ tile_pair(const layout_pair& tensors, const tiling& plan, const tile& at) {
-    x.load(tensors.first, at.start.first, plan.element_step.first, plan.group_step.first, at.count, 0);
-    y.load(tensors.second, at.start.second, plan.element_step.second, plan.group_step.second, at.count, 0);
+  int count = tile_length;
+
+  /// Both are padded with zeros, which add nothing to any sum or error.
+  __device__ __forceinline__ tile_pair(const layout_pair& tensors, const tiling& plan, std::uint32_t number) {
+    if (number < plan.plain_tiles) {
+      x.load_plain(tensors.first, number);
+      y.load_plain(tensors.second, number);
+      return;
+    }
+    const tile at = plan.locate(number);
+    count = at.count;
+    x.load(tensors.first, at.start.first, plan.element_step.first, plan.group_step.first, count);
+    y.load(tensors.second, at.start.second, plan.element_step.second, plan.group_step.second, count);
   }
 };
 
@@ -166,7 +175,7 @@ template <dtype Reference, dtype Run>
 __device__ __forceinline__ void offer_best(comparison_state& state, const job& work, const tiling& plan,
                                            const best_tile& best, int kind, float binade_limit) {
   if (best.value != warp_largest(best.value) || best.value == 0) return;
-  const tile_pair<Reference, Run> pair(work.tensors, plan, plan.locate(best.number));
+  const tile_pair<Reference, Run> pair(work.tensors, plan, best.number);
   int position = 0;
 #pragma unroll
   for (int i = tile_length - 1; i >= 0; --i) {
@@ -185,39 +194,39 @@ __global__ void __launch_bounds__(reduce_threads, 3)
   const auto sure_atol = static_cast<float>(work.rule_with(atol).sure_atol());
   const auto binade_limit = static_cast<float>(2 / work.rule.lowest_binade);
 
-  lazy_state<comparison_state> exact;
-  bool exact_started = false;
+  const auto is_deferred = [&](const tile_pair<Reference, Run>& pair, const tile_sums& t) {
+    return needs_exact_path(pair, t) || (t.excess > sure_atol && work.rule.arithmetic != dtype::f64);
+  };
+
   error_sums sums;
   std::uint32_t finite_count = 0;
   mismatches wrong;
   best_tile best[error_kinds] = {{0}, {0}, {0}};
-  for (std::uint32_t number = blockIdx.x * reduce_threads + threadIdx.x; number < plan.tiles;
-       number += gridDim.x * reduce_threads) {
-    const tile at = plan.locate(number);
-    const tile_pair<Reference, Run> pair(work.tensors, plan, at);
+  deferred_tiles deferred;
+  for (std::uint32_t number = first_tile(); number < plan.tiles; number += tile_stride()) {
+    const tile_pair<Reference, Run> pair(work.tensors, plan, number);
     const tile_sums t = sum_tile(pair, sure_rtol, binade_limit);
-    const bool doubtful = t.excess > sure_atol;
-    if (needs_exact_path(pair, t) || (doubtful && work.rule.arithmetic != dtype::f64)) {
-      add_exactly(exact.get(exact_started), work, plan, atol, number);
+    if (is_deferred(pair, t)) {
+      deferred.add(number);
       continue;
     }
-    if (doubtful) judge_tile(wrong, pair, work.rule_with(atol), number);
+    if (t.excess > sure_atol) judge_tile(wrong, pair, work.rule_with(atol), number);
     sums.merge({t.error_squares, t.reference_squares, t.run_squares, t.products});
-    finite_count += at.count;
+    finite_count += pair.count;
 #pragma unroll
     for (int kind = 0; kind < error_kinds; ++kind) best[kind].offer(t.largest.of[kind], number);
   }
 
-  comparison_state& state = exact.get(exact_started);
-  state.sums.merge(sums);
-  state.finite_count += finite_count;
-  state.mismatch_count += wrong.count;
-  state.poisoned_count += wrong.poisoned;
+  comparison_state state{sums, finite_count, wrong.count, 0, wrong.poisoned};
   if (wrong.count > 0) offer_exactly(state, work, plan, wrong.first_number, wrong.first_position, true);
 #pragma unroll 1
   for (int kind = 0; kind < error_kinds; ++kind) {
     const best_tile chosen = kind == absolute ? best[absolute] : kind == relative ? best[relative] : best[ulp];
     offer_best<Reference, Run>(state, work, plan, chosen, kind, binade_limit);
+  }
+  for (std::uint32_t number = deferred.first; number <= deferred.last; number += tile_stride()) {
+    const tile_pair<Reference, Run> pair(work.tensors, plan, number);
+    if (is_deferred(pair, sum_tile(pair, sure_rtol, binade_limit))) add_exactly(state, work, plan, atol, number);
   }
   store_block_state(state, results);
 }

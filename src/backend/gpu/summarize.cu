@@ -18,12 +18,10 @@ using values_of = tile_values<Type, tile_length<Type>, vector_length<Type>>;
 /// Below this, the square of a tile's spread may vanish in f32.
 constexpr float smallest_safe = 0x1p-35F;
 
-/// Pads with NaN, which no minimum, maximum or test for zero picks up.
 template <dtype Type>
 __device__ __forceinline__ values_of<Type> load(const layout& tensor, const tiling& plan, const tile& at) {
   values_of<Type> values;
-  values.load(tensor, at.start.first, plan.element_step.first, plan.group_step.first, at.count,
-              detail::nan_code(info(Type)));
+  values.load(tensor, at.start.first, plan.element_step.first, plan.group_step.first, at.count);
   return values;
 }
 
@@ -31,13 +29,13 @@ template <dtype Type>
 __device__ __noinline__ void add_exactly(summary_state& result, const layout& tensor, const tiling& plan,
                                          std::uint32_t number) {
   const tile at = plan.locate(number);
-  summary_state state = result;
+  summary_state state;
   for (int i = 0; i < at.count; ++i) {
     const distance element = plan.element(at, i);
     const auto code = reinterpret_cast<const typename values_of<Type>::code*>(tensor.data)[element.first];
     state.add({decode(Type, code)}, element.flat);
   }
-  result = state;
+  result.merge(state);
 }
 
 struct tile_sums {
@@ -45,30 +43,34 @@ struct tile_sums {
 };
 
 template <dtype Type>
-__device__ __forceinline__ tile_sums sum_tile(values_of<Type>& values, int count) {
-  constexpr int length = tile_length<Type>;
-  tile_sums t{values[0], values[0], 0, 0, 0, 0};
-#pragma unroll
-  for (int i = 0; i < length; ++i) {
-    t.low = fminf(t.low, values[i]);
-    t.high = fmaxf(t.high, values[i]);
-    t.zeros += values[i] == 0 ? 1.0F : 0.0F;
-  }
+__device__ __forceinline__ tile_sums sum_tile(const values_of<Type>& values, int count) {
   // Values within a factor of two subtract exactly. With 8 significant bits or fewer, their plain sums are exact too.
-  if constexpr (info(Type).mantissa_bits > 7) t.pivot = t.high <= 2 * t.low || t.low >= 2 * t.high ? t.low : 0;
-  const auto add = [&](float value) {
-    const float shifted = info(Type).mantissa_bits > 7 ? value - t.pivot : value;
+  constexpr bool needs_pivot = info(Type).mantissa_bits > 7;
+  tile_sums t{INFINITY, -INFINITY, 0, 0, 0, 0};
+  const auto add = [&](float shifted) {
     t.sum += shifted;
     t.squares = fmaf(shifted, shifted, t.squares);
   };
-  if (count == length) {
 #pragma unroll
-    for (int i = 0; i < length; ++i) add(values[i]);
-  } else {
+  for (int i = 0; i < tile_length<Type>; ++i) {
+    if (i >= count) continue;
+    t.low = fminf(t.low, values[i]);
+    t.high = fmaxf(t.high, values[i]);
+    t.zeros += values[i] == 0 ? 1.0F : 0.0F;
+    if constexpr (!needs_pivot) add(values[i]);
+  }
+  if constexpr (needs_pivot) {
+    t.pivot = count > 0 && (t.high <= 2 * t.low || t.low >= 2 * t.high) ? t.low : 0;
 #pragma unroll
-    for (int i = 0; i < length; ++i) add(i < count ? values[i] : t.pivot);
+    for (int i = 0; i < tile_length<Type>; ++i) add(i < count ? values[i] - t.pivot : 0);
   }
   return t;
+}
+
+template <dtype Type>
+__device__ __forceinline__ bool needs_exact_path(const tile_sums& t) {
+  const float peak = fmaxf(-t.low, t.high);
+  return !(t.squares < INFINITY) || (has_wide_range<Type> && peak < smallest_safe && peak > 0);
 }
 
 /// Finds the element behind a thread's best tile, if no other thread of the warp has a better one.
@@ -90,24 +92,28 @@ __device__ __forceinline__ void offer_best(summary_state& state, const layout& t
 template <dtype Type>
 __global__ void __launch_bounds__(reduce_threads, 4)
     summarize_tiles(const KS_GRID_CONSTANT layout tensor, const KS_GRID_CONSTANT tiling plan, summary_state* results) {
-  lazy_state<summary_state> exact;
-  bool exact_started = false;
   moments spread;
   double sum = 0, sum_of_squares = 0;
   std::uint32_t zeros = 0;
   best_tile lowest{-INFINITY}, highest{-INFINITY};
-  for (std::uint32_t number = blockIdx.x * reduce_threads + threadIdx.x; number < plan.tiles;
-       number += gridDim.x * reduce_threads) {
-    const tile at = plan.locate(number);
-    if (at.count == 0) continue;
-    values_of<Type> values = load<Type>(tensor, plan, at);
-    const tile_sums t = sum_tile<Type>(values, at.count);
-    const float peak = fmaxf(-t.low, t.high);
-    if (!(t.squares < INFINITY) || (has_wide_range<Type> && peak < smallest_safe && peak > 0)) {
-      add_exactly<Type>(exact.get(exact_started), tensor, plan, number);
+  deferred_tiles deferred;
+  for (std::uint32_t number = first_tile(); number < plan.tiles; number += tile_stride()) {
+    values_of<Type> values;
+    int count = tile_length<Type>;
+    if (number < plan.plain_tiles) {
+      values.load_plain(tensor, number);
+    } else {
+      const tile at = plan.locate(number);
+      values = load<Type>(tensor, plan, at);
+      count = at.count;
+    }
+    const tile_sums t =
+        count == tile_length<Type> ? sum_tile<Type>(values, tile_length<Type>) : sum_tile<Type>(values, count);
+    if (needs_exact_path<Type>(t)) {
+      deferred.add(number);
       continue;
     }
-    const moments part{at.count, t.pivot, t.sum, t.squares};
+    const moments part{count, t.pivot, t.sum, t.squares};
     if constexpr (info(Type).mantissa_bits > 7) {
       spread.add(part);
       sum += part.around(0).sum;
@@ -124,7 +130,11 @@ __global__ void __launch_bounds__(reduce_threads, 4)
 #pragma unroll 1
   for (int side = 0; side < 2; ++side)
     offer_best<Type>(state, tensor, plan, side == 0 ? lowest : highest, side == 0 ? -1 : 1);
-  if (exact_started) state.merge(exact.get(exact_started));
+  for (std::uint32_t number = deferred.first; number <= deferred.last; number += tile_stride()) {
+    const tile at = plan.locate(number);
+    if (needs_exact_path<Type>(sum_tile<Type>(load<Type>(tensor, plan, at), at.count)))
+      add_exactly<Type>(state, tensor, plan, number);
+  }
   store_block_state(state, results);
 }
 

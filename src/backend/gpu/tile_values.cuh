@@ -4,7 +4,7 @@
 #include <type_traits>
 
 #include "backend/gpu/vendor.hpp"
-#include "core/layout.hpp"
+#include "backend/tiling.hpp"
 
 namespace kernelscope::gpu {
 
@@ -44,23 +44,23 @@ struct tile_values {
 
   std::uint32_t words[Length / per_word];
 
-  /// Positions from `count` on get the code `padding`.
+  __device__ __forceinline__ void load_plain(const layout& tensor, std::uint32_t number) {
+    load_vectors(reinterpret_cast<const code*>(tensor.data) + plain_start(number, Length, GroupLength),
+                 GroupLength << row_lane_bits);
+  }
+
+  /// Positions from `count` on are zero.
   __device__ __forceinline__ void load(const layout& tensor, std::int64_t start, std::int64_t element_step,
-                                       std::int64_t group_step, int count, code padding) {
+                                       std::int64_t group_step, int count) {
     const code* source = reinterpret_cast<const code*>(tensor.data) + start;
-    if (count == Length && element_step == 1 && reinterpret_cast<std::uintptr_t>(source) % 16 == 0) {
-#pragma unroll
-      for (int w = 0; w < Length / per_word; w += 4) {
-        const uint4 vector = reinterpret_cast<const uint4*>(source + w / group_words * group_step)[w % group_words / 4];
-        words[w] = vector.x, words[w + 1] = vector.y, words[w + 2] = vector.z, words[w + 3] = vector.w;
+    if (count == Length && element_step == 1) {
+      if (reinterpret_cast<std::uintptr_t>(source) % 16 == 0) {
+        load_vectors(source, group_step);
+      } else {
+        load_elements(source, 1, group_step, Length);
       }
-      return;
-    }
-#pragma unroll
-    for (int i = 0; i < Length; ++i) {
-      const std::uint32_t value = i < count ? *source : padding;
-      words[i / per_word] = i % per_word == 0 ? value : words[i / per_word] | value << (i % per_word * bits);
-      source += (i + 1) % GroupLength == 0 ? group_step - (GroupLength - 1) * element_step : element_step;
+    } else {
+      load_elements(source, element_step, group_step, count);
     }
   }
 
@@ -98,6 +98,25 @@ struct tile_values {
 #pragma unroll
     for (const std::uint32_t word : words) any |= word;
     return (any & (bits == 32 ? 0x7FFFFFFF : 0x7FFF7FFF)) == 0;
+  }
+
+ private:
+  __device__ __forceinline__ void load_vectors(const code* source, std::int64_t group_step) {
+#pragma unroll
+    for (int w = 0; w < Length / per_word; w += 4) {
+      const uint4 vector = reinterpret_cast<const uint4*>(source + w / group_words * group_step)[w % group_words / 4];
+      words[w] = vector.x, words[w + 1] = vector.y, words[w + 2] = vector.z, words[w + 3] = vector.w;
+    }
+  }
+
+  __device__ __forceinline__ void load_elements(const code* source, std::int64_t element_step, std::int64_t group_step,
+                                                int count) {
+#pragma unroll
+    for (int i = 0; i < Length; ++i) {
+      const std::uint32_t value = i < count ? *source : 0;
+      words[i / per_word] = i % per_word == 0 ? value : words[i / per_word] + (value << (i % per_word * bits));
+      source += (i + 1) % GroupLength == 0 ? group_step - (GroupLength - 1) * element_step : element_step;
+    }
   }
 };
 

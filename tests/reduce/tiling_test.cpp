@@ -1,0 +1,38 @@
+#include "backend/tiling.hpp"
+
+#include <gtest/gtest.h>
+
+#include <random>
+#include <vector>
+
+namespace ks = kernelscope;
+
+TEST(tiling, covers_every_element_once_and_in_order) {
+  std::mt19937 random(1);
+  const char anywhere = 0;
+  const int lengths[] = {1, 3, 16, 33, 64, 70, 515, 1100};
+  for (int round = 0; round < 150; ++round) {
+    const ks::dims shape{1 + random() % 3, lengths[random() % 6], lengths[random() % 8]};
+    const ks::dims row_major{1 << 20, 1200, 1}, column_major{1 << 20, 1, 80};
+    const ks::layout_pair tensors = ks::collapse(ks::view(&anywhere, shape, row_major),
+                                                 ks::view(&anywhere, shape, round % 2 == 0 ? row_major : column_major));
+    const ks::tiling plan = *ks::make_tiling(tensors, 16 << round % 3 / 2, 4 << random() % 3);
+    std::vector<int> visits(tensors.first.size);
+    for (std::uint32_t number = 0; number < plan.tiles; ++number) {
+      const ks::tile at = plan.locate(number);
+      for (std::int64_t i = 0, previous = -1; i < at.count; ++i) {
+        const ks::distance element = plan.element(at, static_cast<int>(i));
+        ASSERT_TRUE(element.flat > previous && element.first == tensors.first.offset_of(element.flat) &&
+                    element.second == tensors.second.offset_of(element.flat));
+        ++visits.at(previous = element.flat);
+      }
+    }
+    ASSERT_EQ(visits, std::vector<int>(visits.size(), 1)) << ks::to_string(shape);
+  }
+}
+
+TEST(tiling, declines_more_tiles_than_32_bits_can_number) {
+  const char anywhere = 0;
+  const ks::layout huge = ks::collapse(ks::view(&anywhere, {std::int64_t{1} << 36}));
+  EXPECT_FALSE(ks::make_tiling({huge, huge}, 16, 16));
+}

@@ -1,0 +1,117 @@
+#include "diagnose/explain.hpp"
+
+#include <memory>
+
+#include "backend/placement.hpp"
+#include "backend/scratch.hpp"
+#include "core/format.hpp"
+#include "core/text.hpp"
+#include "diagnose/differences.hpp"
+#include "diagnose/patterns/patterns.hpp"
+#include "diagnose/wording.hpp"
+
+namespace kernelscope::diagnose {
+namespace {
+
+/// Those that claim the most come first: a tensor of zeros is also scaled by zero, and wrong in a region.
+constexpr std::optional<explanation> (*pattern_tests[])(const specimen&) = {
+    patterns::poisoned,        patterns::nonfinite,  patterns::unwritten,       patterns::clamped,
+    patterns::scaled,          patterns::transposed, patterns::shifted,         patterns::axes_permuted,
+    patterns::slices_permuted, patterns::sparse,     patterns::scaled_in_parts, patterns::region,
+    patterns::offset,
+};
+
+constexpr void (*clues[])(const specimen&, explanation&) = {
+    patterns::note_copy,
+    patterns::note_reinterpretation,
+    patterns::note_rotation,
+};
+
+void add_extremes(const specimen& pair, explanation& how) {
+  std::int64_t worst = 0;
+  for (std::int64_t i = 1; i < pair.size; ++i) {
+    if (std::abs(pair.error_at(i)) > std::abs(pair.error_at(worst))) worst = i;
+  }
+  const double wrong = std::min(8 * pair.noise, 0.99 * std::abs(pair.error_at(worst)));
+  std::int64_t first = 0;
+  while (first < worst && std::abs(pair.error_at(first)) <= wrong) ++first;
+  add_position(how, "worst", pair, worst);
+  if (how.evidence.contains("first")) return;
+  add_position(how, "first", pair, first);
+  how.measured.push_back(formatted("The first bad element is {}.", element_text(pair, first)));
+  if (worst != first) how.measured.push_back(formatted("The worst is {}.", element_text(pair, worst)));
+}
+
+/// For differences that are lost in the floats that a specimen holds, or that a verdict would let pass.
+explanation describe_slight(const specimen& pair) {
+  const differences found = find_differences(pair.part());
+  explanation how{found.count * 8 <= pair.size || found.count == 1 ? "sparse" : "diffuse"};
+  how.evidence["count"] = found.count;
+  how.measured.push_back(formatted("The values differ in {} of {}.", found.count, counted(pair.size, "element")));
+  if (found.count == 0) return how;
+  how.measured.push_back(formatted("The first is {}.", element_text(pair, found.first)));
+  add_position(how, "first", pair, found.first);
+  return how;
+}
+
+explanation find_pattern(const specimen& pair) {
+  if (pair.error == 0 && pair.nonfinite_errors == 0) return describe_slight(pair);
+  for (const auto test : pattern_tests) {
+    if (std::optional<explanation> how = test(pair)) return *how;
+  }
+  return patterns::diffuse(pair);
+}
+
+/// The view itself if it is on the host.
+loaded_tensor on_host(const tensor_view& tensor, stream on) {
+  const tensor_view ready = ready_to_read("explain", tensor, on);
+  if (!ready.device().is_gpu()) return {ready, nullptr};
+  // A multiple of eight, so that every part of a packed tensor starts on a byte.
+  constexpr std::int64_t part = 1 << 20;
+  const int bits = info(ready.type()).bits;
+  const auto bytes = std::make_shared<std::vector<unsigned char>>(ready.size_bytes());
+  const gpu::device_scope device(ready.device().index());
+  const gpu::scratch staging(part * sizeof(std::uint64_t));
+  const layout source = collapse(ready);
+  for (std::int64_t first = 0; first < ready.size(); first += part) {
+    const std::int64_t count = std::min(part, ready.size() - first);
+    gpu::gather(source, first, count, staging.data(), on);
+    gpu::synchronize(on);
+    std::copy_n(staging.data<unsigned char>(), (count * bits + 7) / 8, bytes->data() + first * bits / 8);
+  }
+  tensor_view copy = tensor_view(bytes->data(), ready.type(), ready.shape()).on(device::host());
+  for (int axis = 0; axis < ready.rank(); ++axis) {
+    if (!ready.axis_name(axis).empty()) copy = copy.named(axis, ready.axis_name(axis));
+  }
+  return {copy, bytes};
+}
+
+}  // namespace
+
+explanation explain(const specimen& pair) {
+  explanation how = find_pattern(pair);
+  for (const auto clue : clues) clue(pair, how);
+  if (pair.error > 0 && pair.nonfinite_errors == 0) add_extremes(pair, how);
+  if (pair.is_cropped()) {
+    how.measured.push_back(formatted("The tensor is large, so this describes its worst part: {} from {}.",
+                                     to_string(pair.shape), to_string(pair.origin)));
+  }
+  return how;
+}
+
+}  // namespace kernelscope::diagnose
+
+namespace kernelscope {
+
+explanation explain(const tensor_view& reference, const tensor_view& run, stream on) {
+  if (reference.shape() != run.shape()) {
+    return {
+        "mismatch",
+        {formatted("The reference is {} and the run is {}.", to_string(reference.shape()), to_string(run.shape()))}};
+  }
+  if (reference.size() == 0) fail("explain", "the tensors of shape {} have no elements", to_string(run.shape()));
+  const loaded_tensor x = diagnose::on_host(reference, on), y = diagnose::on_host(run, on);
+  return diagnose::explain(diagnose::specimen(x.view, y.view, {}));
+}
+
+}  // namespace kernelscope

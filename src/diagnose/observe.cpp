@@ -1,0 +1,112 @@
+#include "diagnose/observe.hpp"
+
+#include <atomic>
+#include <charconv>
+#include <cmath>
+#include <unordered_map>
+
+#include "backend/cpu/parallel.hpp"
+#include "core/format.hpp"
+#include "core/text.hpp"
+
+namespace kernelscope::diagnose {
+namespace {
+
+/// A tensor of this many elements is worth all the threads. Smaller ones get one each.
+constexpr std::int64_t large_tensor = 1 << 25;
+
+/// The declared count is of the stored tensor's first axis, which pairing may have moved past axes of length one.
+void drop_padding(const tensor_pair& pair, const std::map<std::string, std::string>& attributes, const dims& stored,
+                  pair_values& values) {
+  const auto declared = attributes.find("valid_rows");
+  if (declared == attributes.end() || stored.empty() || !pair.origins.empty()) return;
+  const std::string& text = declared->second;
+  std::int64_t valid = 0;
+  const auto [end, problem] = std::from_chars(text.data(), text.data() + text.size(), valid);
+  if (problem != std::errc() || end != text.data() + text.size() || valid < 0) {
+    fail("diff", "{} has \"{}\" for its valid rows", printable(pair.run_name), printable(text));
+  }
+  int axis = 0;
+  while (axis < pair.shape.size() && pair.shape[axis] == 1 && stored[0] != 1) ++axis;
+  if (axis == pair.shape.size() || pair.shape[axis] != stored[0]) return;
+  valid = std::min(valid, values.run.view.shape()[axis]);
+  values.reference.view = values.reference.view.slice(axis, 0, valid);
+  values.run.view = values.run.view.slice(axis, 0, valid);
+}
+
+/// Without the numbers of layers and steps, and without the mark of a repeat.
+std::string role_of(const std::string& name) {
+  std::string role;
+  for (const char letter : name) {
+    if ((letter < '0' || letter > '9') && letter != '#') role += letter;
+  }
+  return role;
+}
+
+}  // namespace
+
+std::int64_t element_count(const dims& shape) {
+  std::int64_t count = 1;
+  for (const std::int64_t length : shape) count *= length;
+  return count;
+}
+
+std::string attribute(const tensor_pair& pair, const std::string& key) {
+  for (const auto* attributes : {&pair.run_attributes, &pair.reference_attributes}) {
+    if (const auto found = attributes->find(key); found != attributes->end()) return found->second;
+  }
+  return {};
+}
+
+pair_values read_valid(const tensor_pair& pair) {
+  pair_values values = pair.read();
+  drop_padding(pair, pair.run_attributes, pair.run_shape, values);
+  drop_padding(pair, pair.reference_attributes, pair.reference_shape, values);
+  return values;
+}
+
+observation observe(const tensor_pair& pair, bool exact, const exclusion& excluded) {
+  observation seen;
+  seen.format = stored_precision(pair.run_type);
+  if (!pair.read) return seen;
+  const pair_values values = read_valid(pair);
+  const operands both(values.reference.view, values.run.view, excluded);
+  if (both.size == 0) return seen;
+  if (exact || (!is_floating(pair.reference_type) && !is_floating(pair.run_type))) {
+    seen.is = observation::kind::discrete;
+    seen.differing = find_differences(both);
+    if (seen.differing.count > 0) seen.measured = measure(both);
+    return seen;
+  }
+  seen.is = observation::kind::floats;
+  seen.measured = measure(both);
+  seen.format = inferred_precision(pair.reference_type, pair.run_type, seen.measured);
+  seen.format.noise *= std::sqrt(pair.summed_ranks);
+  return seen;
+}
+
+std::vector<observation> observe_all(const std::vector<tensor_pair>& pairs, bool exact, const char* stage,
+                                     const progress_callback& progress) {
+  std::vector<observation> seen(pairs.size());
+  std::vector<std::size_t> small, large;
+  std::int64_t total = 0;
+  for (std::size_t i = 0; i < pairs.size(); ++i) {
+    (element_count(pairs[i].shape) < large_tensor ? small : large).push_back(i);
+    total += element_count(pairs[i].shape);
+  }
+  std::atomic<std::int64_t> done = 0;
+  const auto observe_one = [&](std::size_t i) {
+    seen[i] = observe(pairs[i], exact);
+    if (progress) progress(stage, done += element_count(pairs[i].shape), total);
+  };
+  cpu::parallel_for(std::ssize(small), [&](std::int64_t i) { observe_one(small[i]); });
+  for (const std::size_t i : large) observe_one(i);
+
+  std::unordered_map<std::string, int> roles;
+  for (std::size_t i = 0; i < pairs.size(); ++i) {
+    seen[i].role = roles.try_emplace(role_of(pairs[i].run_name), roles.size()).first->second;
+  }
+  return seen;
+}
+
+}  // namespace kernelscope::diagnose

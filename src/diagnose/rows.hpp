@@ -1,0 +1,78 @@
+#pragma once
+
+#include <cstdint>
+#include <vector>
+
+#include "backend/cpu/row_error.hpp"
+#include "core/layout.hpp"
+
+namespace kernelscope::diagnose {
+
+/// The length of the rows that a tensor is measured in: its last axes, merged until a row is long enough for
+/// statistics. An overlong row is cut up, and then the last row may be short.
+std::int64_t row_length(const dims& shape);
+
+/// Elements that are left out of a measurement: element `i` is if `units[i / unit_size % units.size()]` is set.
+struct exclusion {
+  std::vector<bool> units;
+  std::int64_t unit_size = 1;
+  /// Added to `i`, for a part of the tensor that the units describe.
+  std::int64_t first = 0;
+
+  bool empty() const { return units.empty(); }
+  std::int64_t unit_of(std::int64_t flat) const { return (first + flat) / unit_size; }
+  bool holds(std::int64_t flat) const { return !empty() && units[unit_of(flat) % std::ssize(units)]; }
+};
+
+/// Two host tensors of one shape, as loops see them.
+struct operands {
+  operands(const tensor_view& reference_view, const tensor_view& run_view, exclusion left_out = {});
+
+  layout reference, run;
+  dims shape;
+  std::int64_t size, columns, rows;
+  exclusion excluded;
+  /// A power of two that brings f64 values into the range of float. 1 for other dtypes.
+  double prescale = 1;
+};
+
+enum class element_kind : std::uint8_t {
+  ordinary,
+  masked,           ///< Both sides hold a value that stands for minus infinity.
+  both_nonfinite,   ///< The same NaN or infinity on both sides.
+  nonfinite_error,  ///< A NaN or an infinity that the other side lacks.
+};
+
+element_kind classify_element(double reference, double run);
+
+/// One row, in which every element that is not ordinary, or is excluded, has become zero on both sides.
+struct row {
+  cpu::row_input values;
+  cpu::row_extent extent;
+  /// The elements that were not made zero.
+  std::int64_t ordinary = 0;
+  std::int64_t both_nonfinite = 0, nonfinite_errors = 0;
+
+  /// The standard deviation, for normal values. Unlike that, it is not ruled by a few outliers.
+  float magnitude() const { return ordinary == 0 ? 0 : 1.25F * (extent.reference_sum / static_cast<float>(ordinary)); }
+};
+
+/// Decodes rows a few at a time, so that they stay in the cache. Each thread needs its own.
+class row_reader {
+ public:
+  /// With `in_order`, it decodes ahead of the row that is asked for.
+  row_reader(const operands& source, bool in_order);
+  /// Valid until the next call.
+  row read(std::int64_t index);
+
+ private:
+  void decode_from(std::int64_t index);
+  void clear_special_elements(std::int64_t first, std::int64_t offset, row& result);
+
+  const operands& source_;
+  bool wide_;
+  std::int64_t batch_rows_, first_row_ = 0, decoded_rows_ = 0;
+  std::vector<float> reference_, run_, difference_;
+};
+
+}  // namespace kernelscope::diagnose

@@ -1,0 +1,89 @@
+#include "report/diff_json.hpp"
+
+namespace kernelscope {
+namespace report {
+namespace {
+
+/// Errors are estimates, and their further digits would only make the output longer.
+double rounded(double value) {
+  return std::isfinite(value) ? std::strtod(formatted("{:.4g}", value).c_str(), nullptr) : value;
+}
+
+std::optional<std::string> unless_empty(const std::string& text) {
+  return text.empty() ? std::nullopt : std::optional(text);
+}
+
+json_object tensor_object(const diff_tensor& tensor) {
+  return json_object()
+      .add("name", tensor.name)
+      .add("reference_name", tensor.reference_name)
+      .add("rank", tensor.rank)
+      .add("shape", tensor.shape)
+      .add("reference_dtype", info(tensor.reference_type).name)
+      .add("run_dtype", info(tensor.run_type).name)
+      .add("precision", tensor.precision)
+      .add("status", tensor.status)
+      .add("error", rounded(tensor.error))
+      .add("expected", rounded(tensor.expected))
+      .add("paired_by", tensor.paired_by)
+      .add("pairing_guessed", tensor.pairing_guessed)
+      .add("pairing_detail", unless_empty(tensor.pairing_detail))
+      .add("source", unless_empty(tensor.source));
+}
+
+json_object fault_object(const diff_report& report, const diff_fault& fault) {
+  const diff_tensor& tensor = report.tensors[fault.position];
+  json_object evidence;
+  for (const auto& [key, value] : fault.evidence) {
+    std::visit([&, &name = key](const auto& held) { evidence.add(name, held); }, value);
+  }
+  return json_object()
+      .add("name", fault.name)
+      .add("pattern", fault.pattern)
+      .add("reference_name", tensor.reference_name)
+      .add("position", fault.position)
+      .add("rank", fault.rank)
+      .add("source", unless_empty(tensor.source))
+      .add("error", rounded(tensor.error))
+      .add("expected", rounded(tensor.expected))
+      .add("weak", fault.weak)
+      .add("last_good", fault.last_good)
+      .add("inherited", fault.inherited)
+      .add("measured", fault.measured)
+      .add("guesses", fault.guesses)
+      .add("evidence", evidence);
+}
+
+}  // namespace
+
+json_object diff_object(const diff_report& report) {
+  std::vector<json_object> faults, notes, tensors;
+  faults.reserve(report.faults.size());
+  notes.reserve(report.notes.size());
+  tensors.reserve(report.tensors.size());
+  for (const diff_fault& fault : report.faults) faults.push_back(fault_object(report, fault));
+  for (const diff_note& note : report.notes) {
+    notes.push_back(json_object().add("kind", note.kind).add("name", unless_empty(note.name)).add("text", note.text));
+  }
+  for (const diff_tensor& tensor : report.tensors) tensors.push_back(tensor_object(tensor));
+  return json_object()
+      .add("ok", report.ok())
+      .add("compared", report.tensors.size())
+      .add("first_fault", faults.empty() ? std::nullopt : std::optional(faults.front()))
+      .add("faults", faults)
+      .add("notes", notes)
+      .add("warnings", report.warnings)
+      .add("only_in_reference", report.only_in_reference)
+      .add("only_in_run", report.only_in_run)
+      .add("reference", report.reference_path)
+      .add("run", report.run_path)
+      .add("exact", report.exact)
+      .add("strict", report.strict)
+      .add("tensors", tensors);
+}
+
+}  // namespace report
+
+std::string to_json(const diff_report& report) { return report::diff_object(report).text(); }
+
+}  // namespace kernelscope

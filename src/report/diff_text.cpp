@@ -1,0 +1,150 @@
+#include <algorithm>
+#include <cmath>
+#include <map>
+
+#include "core/format.hpp"
+#include "core/text.hpp"
+#include "kernelscope/diff.hpp"
+
+namespace kernelscope {
+namespace {
+
+/// Longer lists are cut short. The JSON has them whole.
+constexpr std::size_t most_listed = 8;
+constexpr std::size_t most_suspects = 5;
+
+std::string indented(const explanation& how, const char* indent) {
+  std::string text;
+  for (const std::string& line : how.measured) {
+    text += formatted("{}{}{}\n", indent, text.empty() ? how.pattern + ": " : "", printable(line));
+  }
+  for (const std::string& line : how.guesses) text += formatted("{}guess: {}\n", indent, printable(line));
+  return text;
+}
+
+std::string pairing_line(const diff_tensor& tensor) {
+  std::string text = formatted("{} by {}", printable(tensor.reference_name), tensor.paired_by);
+  std::ranges::replace(text.end() - std::ssize(tensor.paired_by), text.end(), '_', ' ');
+  if (!tensor.pairing_detail.empty()) text += formatted(" ({})", printable(tensor.pairing_detail));
+  return text + (tensor.pairing_guessed ? ", which is a guess" : "");
+}
+
+bool is_plainly_paired(const diff_tensor& tensor) {
+  return tensor.paired_by == "name" && tensor.pairing_detail.empty();
+}
+
+std::string fault_text(const diff_report& report, const diff_fault& fault, bool first) {
+  const diff_tensor& tensor = report.tensors[fault.position];
+  std::string text =
+      formatted("{} {}{}   {} {}   tensor {} of {}\n", first ? "FAULT at" : "Also suspect:", printable(fault.name),
+                fault.rank ? formatted(" on rank {}", *fault.rank) : "", to_string(tensor.shape),
+                info(tensor.run_type).name, fault.position + 1, report.tensors.size());
+  if (!tensor.source.empty()) text += formatted("  traced at {}\n", printable(tensor.source));
+  if (!is_plainly_paired(tensor)) text += formatted("  paired with {}\n", pairing_line(tensor));
+  text += indented(fault, "  ");
+  if (tensor.error > tensor.expected && tensor.expected > 0) {
+    text += formatted("  error {:.2g}; {} would explain {:.2g}\n", tensor.error,
+                      first ? "rounding" : "what came before", tensor.expected);
+  }
+  if (fault.weak) text += "  The evidence is weak: the error is near the limit. A --baseline run would settle it.\n";
+  std::string flow;
+  if (first && fault.last_good) flow = formatted(" last good tensor: {}.", printable(*fault.last_good));
+  if (first && !fault.last_good && report.tensors.size() > 1) {
+    flow = " No tensor before it is right, so the inputs or the weights themselves may differ.";
+  }
+  if (fault.inherited > 0) {
+    flow += formatted(" {} {}.", counted(fault.inherited, "later tensor"),
+                      report.exact ? (fault.inherited == 1 ? "differs too" : "differ too")
+                                   : (fault.inherited == 1 ? "inherits the error" : "inherit the error"));
+  }
+  return flow.empty() ? text : text + " " + flow + "\n";
+}
+
+std::string passing_text(const diff_report& report) {
+  const auto passed = std::ranges::count(report.tensors, "ok", &diff_tensor::status);
+  std::string text =
+      formatted("{} {}", report.ok() ? "OK:" : "UNPAIRED tensors fail --strict;", counted(passed, "tensor"));
+  if (passed < std::ssize(report.tensors)) text += formatted(" of {}", report.tensors.size());
+  const diff_tensor* largest = nullptr;
+  for (const diff_tensor& tensor : report.tensors) {
+    if (tensor.status == "ok" && tensor.error > (largest == nullptr ? 0 : largest->error)) largest = &tensor;
+  }
+  if (report.exact) return text + (passed == 1 ? " is equal\n" : " are equal\n");
+  text += formatted(" agree{} within rounding\n", passed == 1 ? "s" : "");
+  if (largest != nullptr) {
+    text +=
+        formatted("  largest error {:.2g}, at {} ({})\n", largest->error, printable(largest->name), largest->precision);
+  }
+  return text;
+}
+
+std::string name_list(const char* side, const std::vector<std::string>& names) {
+  if (names.empty()) return {};
+  std::string text = formatted("only in the {} ({}):", side, names.size());
+  for (std::size_t i = 0; i < std::min(names.size(), most_listed); ++i)
+    text += formatted("{} {}", i == 0 ? "" : ",", printable(names[i]));
+  return text + (names.size() > most_listed ? ", ...\n" : "\n");
+}
+
+std::string pairing_summary(const diff_report& report) {
+  std::vector<const diff_tensor*> others;
+  std::map<std::string, std::int64_t> methods;
+  for (const diff_tensor& tensor : report.tensors) {
+    ++methods[tensor.paired_by];
+    if (!is_plainly_paired(tensor)) others.push_back(&tensor);
+  }
+  if (others.empty()) return {};
+  std::string text;
+  for (const auto& [method, count] : methods)
+    text += formatted("{} {} by {}", text.empty() ? "paired:" : ",", count, method);
+  std::ranges::replace(text, '_', ' ');
+  text += "\n";
+  std::ranges::stable_partition(others, &diff_tensor::pairing_guessed);
+  for (std::size_t i = 0; i < std::min(others.size(), most_listed / 2); ++i) {
+    text += formatted("  {} with {}\n", printable(others[i]->name), pairing_line(*others[i]));
+  }
+  if (others.size() > most_listed / 2)
+    text += formatted("  and {} more: see --json or --html\n", others.size() - most_listed / 2);
+  return text;
+}
+
+std::string notes_text(const diff_report& report) {
+  std::string text;
+  std::map<std::string, std::size_t> counts;
+  for (const diff_note& note : report.notes) {
+    if (++counts[note.kind] > most_listed) continue;
+    text += formatted("note: {}{}\n", note.name.empty() ? "" : printable(note.name) + ": ", printable(note.text));
+  }
+  for (const auto& [kind, count] : counts) {
+    if (count > most_listed)
+      text += formatted("note: {} more of the kind {}: see --json or --html\n", count - most_listed, kind);
+  }
+  for (const std::string& warning : report.warnings) text += formatted("warning: {}\n", printable(warning));
+  return text;
+}
+
+}  // namespace
+
+std::string to_string(const explanation& how) {
+  std::string text = indented(how, "");
+  if (!text.empty()) text.pop_back();
+  return text;
+}
+
+std::string to_string(const diff_report& report) {
+  std::string text = report.faults.empty() ? passing_text(report) : "";
+  for (std::size_t i = 0; i < std::min(report.faults.size(), most_suspects); ++i) {
+    text.append(i == 0 ? "" : "\n").append(fault_text(report, report.faults[i], i == 0));
+  }
+  if (report.faults.size() > most_suspects) {
+    text +=
+        formatted("\n{} more: see --json or --html\n", counted(std::ssize(report.faults) - most_suspects, "suspect"));
+  }
+  const std::string rest = notes_text(report) + pairing_summary(report) +
+                           name_list("reference", report.only_in_reference) + name_list("run", report.only_in_run);
+  text.append(rest.empty() ? "" : "\n").append(rest);
+  text.pop_back();
+  return text;
+}
+
+}  // namespace kernelscope

@@ -1,0 +1,50 @@
+#pragma once
+
+#include <cmath>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <type_traits>
+#include <vector>
+
+#include "core/format.hpp"
+#include "io/json.hpp"
+
+namespace kernelscope::report {
+
+/// Builds one object of strict JSON, with its keys in the order given. An empty optional, NaN and infinity are null.
+class json_object {
+ public:
+  /// Takes booleans, numbers, strings and objects, and optionals and vectors of those.
+  template <class Value>
+  json_object& add(std::string_view key, const Value& value) {
+    members_.append(members_.empty() ? "" : ", ").append(io::json_string(key)).append(": ").append(encode(value));
+    return *this;
+  }
+
+  std::string text() const { return "{" + members_ + "}"; }
+
+ private:
+  template <class Value>
+  static std::string encode(const Value& value) {
+    if constexpr (std::is_same_v<Value, json_object>) {
+      return value.text();
+    } else if constexpr (std::is_convertible_v<Value, std::string_view>) {
+      return io::json_string(value);
+    } else if constexpr (std::is_floating_point_v<Value>) {
+      return std::isfinite(value) ? formatted("{}", value) : "null";
+    } else if constexpr (std::is_integral_v<Value>) {
+      return formatted("{}", value);
+    } else if constexpr (requires { value.has_value(); }) {
+      return value ? encode(*value) : "null";
+    } else {
+      std::string list;
+      for (const auto& item : value) list.append(list.empty() ? "" : ", ").append(encode(item));
+      return "[" + list + "]";
+    }
+  }
+
+  std::string members_;
+};
+
+}  // namespace kernelscope::report

@@ -18,6 +18,8 @@ struct loaded_tensor {
 };
 
 /// One tensor of a file. Its values are not touched until `read` is called.
+///
+/// A complex tensor has a last axis of 2, for the real and the imaginary part, and the attribute "complex".
 struct stored_tensor {
   std::string name;
   dtype type = dtype::f32;
@@ -26,15 +28,19 @@ struct stored_tensor {
   std::optional<int> rank;
   /// What else the file says of it, such as "step" and "source".
   std::map<std::string, std::string> attributes;
-  /// Maps the values where the format allows it, and decodes them otherwise. Safe to call from several threads.
+  /// Maps the values where the format allows it, and decodes them otherwise. The view may be strided, and need not be
+  /// aligned. Safe to call from several threads, and after the set is gone.
   std::function<loaded_tensor()> read;
 };
 
 /// The tensors of a file, a trace or a folder.
 struct tensor_set {
   std::string path;
+  /// "trace", "safetensors", "npy", "npz", "torch", "gguf", "text", "raw", "sglang", "tensorrt-llm", "flashinfer" or
+  /// "folder".
   std::string format;
-  /// In execution order if `ordered`; otherwise by name, with numbers sorted by value.
+  /// Rank by rank. In the order in which the program stored them if `ordered`; otherwise by file and name, with numbers
+  /// sorted by value.
   std::vector<stored_tensor> tensors;
   bool ordered = false;
   /// What the file says of itself as a whole.

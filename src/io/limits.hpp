@@ -12,8 +12,8 @@ inline constexpr std::uint64_t json_bytes = 100'000'000;
 inline constexpr std::uint64_t npy_header_bytes = 1 << 16;
 /// Of JSON, pickled containers, GGUF arrays and folders. Each level may cost a frame of the stack.
 inline constexpr int nesting = 64;
-/// A pickled tensor takes about 25 values, so this is room for over a million.
-inline constexpr std::uint64_t pickle_values = 1 << 25;
+/// A pickled tensor takes about 16 values, so this is room for a million.
+inline constexpr std::uint64_t pickle_values = 1 << 24;
 /// Of one tensor's name, where nested keys are joined to make it.
 inline constexpr std::uint64_t name_bytes = 1 << 12;
 /// Of anything that cannot be mapped: an inflated member, a decoded tensor, a pipe.

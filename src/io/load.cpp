@@ -1,9 +1,21 @@
 #include "kernelscope/load.hpp"
 
-#include "io/safetensors.hpp"
+#include "io/file.hpp"
+#include "io/folder.hpp"
+#include "io/listing.hpp"
+#include "io/path.hpp"
+#include "io/refusal.hpp"
 
 namespace kernelscope {
 
-tensor_set load(const std::string& path, const load_options&) { return io::load_safetensors(path); }
+tensor_set load(const std::string& path, const load_options& options) {
+  if (path.empty()) io::refuse("the path is empty");
+  if (io::is_folder(path)) return io::load_folder(path, options);
+  tensor_set set = io::within(path, [&] { return io::read_file(io::open_file(path), options); });
+  if (set.tensors.size() == 1 && set.tensors[0].name.empty()) {
+    set.tensors[0].name = io::without_extension(io::file_name(path));
+  }
+  return set;
+}
 
 }  // namespace kernelscope

@@ -44,6 +44,23 @@ void sort_by_name(tensor_set& set) {
   set.ordered = false;
 }
 
+void keep_stored_order(tensor_set& set) {
+  const auto alphabetical = [](const stored_tensor& a, const stored_tensor& b) { return a.name < b.name; };
+  set.ordered = true;
+  if (std::is_sorted(set.tensors.begin(), set.tensors.end(), alphabetical)) sort_by_name(set);
+}
+
+void number_repeated_names(tensor_set& set) {
+  std::unordered_map<int, std::unordered_map<std::string, std::int64_t>> uses;
+  for (stored_tensor& tensor : set.tensors) {
+    auto& of_rank = uses[tensor.rank.value_or(-1)];
+    std::int64_t& count = of_rank[tensor.name];
+    if (++count == 1) continue;
+    while (!of_rank.emplace(formatted("{}#{}", tensor.name, count), 1).second) ++count;
+    tensor.name = formatted("{}#{}", tensor.name, count);
+  }
+}
+
 void sort_as_listed(tensor_set& set, const std::vector<std::string>& names) {
   std::unordered_map<std::string_view, std::size_t> waiting;
   for (const std::string& name : names) waiting.emplace(name, waiting.size());

@@ -17,6 +17,12 @@ class refusal : public error {
   std::string cause() const { return what() + std::string_view("load: ").size(); }
 };
 
+/// The file is not known to be damaged, but gives no tensors. A folder goes on without it, and says so.
+class no_tensors : public refusal {
+ public:
+  using refusal::refusal;
+};
+
 template <class... Arguments>
 [[noreturn]] void refuse(fmt::format_string<const Arguments&...> cause, const Arguments&... arguments) {
   throw refusal(formatted<Arguments...>(cause, arguments...));

@@ -7,6 +7,7 @@
 #include "io/json.hpp"
 #include "io/limits.hpp"
 #include "io/order.hpp"
+#include "io/readers.hpp"
 #include "io/refusal.hpp"
 #include "io/stored_array.hpp"
 
@@ -119,7 +120,13 @@ void check_coverage(std::vector<header_entry> entries, std::uint64_t present, te
 
 }  // namespace
 
-tensor_set read_safetensors(const source_ptr& file) {
+bool is_safetensors(std::string_view bytes) {
+  // The length's upper half is zero, and a JSON object follows.
+  if (bytes.size() < length_bytes + 2 || bytes.substr(4, 5) != std::string_view("\0\0\0\0{", 5)) return false;
+  return std::string_view("\"} \t\r\n").find(bytes[length_bytes + 1]) != std::string_view::npos;
+}
+
+tensor_set read_safetensors(const source_ptr& file, const load_options&) {
   const held_bytes held = file->hold();
   if (held.bytes.empty()) refuse("the file is empty");
   if (held.bytes.size() < length_bytes) refuse("truncated: it is too short to hold a safetensors header");
@@ -150,7 +157,7 @@ tensor_set read_safetensors(const source_ptr& file) {
 }
 
 tensor_set load_safetensors(const std::string& path) {
-  return within(path, [&] { return read_safetensors(open_file(path)); });
+  return within(path, [&] { return read_safetensors(open_file(path), {}); });
 }
 
 const char* safetensors_dtype(dtype type) {

@@ -4,7 +4,6 @@
 #include <string>
 #include <vector>
 
-#include "io/source.hpp"
 #include "kernelscope/load.hpp"
 
 namespace kernelscope::io {
@@ -14,9 +13,6 @@ inline constexpr char order_key[] = "kernelscope.order";
 
 /// One file, with its `__metadata__` as the set's attributes. The order is taken from `order_key`, which is then left
 /// out of the attributes. The file stays mapped or is mapped again as its tensors are read.
-tensor_set read_safetensors(const source_ptr& file);
-
-/// The same from a path, which a refusal then names.
 tensor_set load_safetensors(const std::string& path);
 
 /// The format's name for a dtype; null for i4 and u4, which it lacks.

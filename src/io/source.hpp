@@ -40,6 +40,8 @@ class source {
   std::uint64_t size() const { return size_; }
   /// All `size()` bytes. Safe to call from several threads.
   virtual held_bytes hold() const = 0;
+  /// At least the first `count` bytes, if there are so many. This spares inflating a member for its header.
+  virtual held_bytes head(std::uint64_t /*count*/) const { return hold(); }
 
  private:
   std::string path_;

@@ -1,0 +1,14 @@
+#pragma once
+
+#include <map>
+#include <string>
+#include <vector>
+
+#include "io/source.hpp"
+
+namespace kernelscope::io {
+
+/// From Hugging Face's *.index.json: each shard's path, relative to the index, and the tensors that it must hold.
+std::map<std::string, std::vector<std::string>> parse_shard_index(const source& index);
+
+}  // namespace kernelscope::io

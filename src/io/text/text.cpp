@@ -1,0 +1,143 @@
+#include <bit>
+#include <cmath>
+#include <utility>
+
+#include "io/readers.hpp"
+#include "io/refusal.hpp"
+#include "io/stored_array.hpp"
+#include "io/text/encoding.hpp"
+#include "io/text/table.hpp"
+#include "kernelscope/codec.hpp"
+
+namespace kernelscope::io {
+namespace {
+
+/// Calls `take(number, line)` for each value in row-major order, and returns the rows and columns.
+template <class Take>
+dims for_each_value(const table_layout& layout, std::vector<std::string>& doubts, Take take) {
+  row_reader reader = layout.data;
+  const text_row first = reader.row();
+  const std::size_t skipped = layout.indexed ? 1 : 0;
+  std::int64_t rows = 0, first_empty_line = 0;
+  std::uint64_t next_index = 0;
+  bool warned = false;
+  do {
+    const text_row& row = reader.row();
+    if (row.cells.empty()) {
+      first_empty_line = first_empty_line == 0 ? row.line : first_empty_line;
+      continue;
+    }
+    if (first_empty_line != 0 && !std::exchange(warned, true)) {
+      doubts.push_back(formatted("line {} has only empty cells, and was skipped", first_empty_line));
+    }
+    for (std::size_t cell = 0; cell < row.cells.size(); ++cell) {
+      const std::optional<written_number> number = row.number(cell, layout.decimal_mark);
+      if (row.cells[cell].empty())
+        refuse("line {}: cell {} is empty; write nan for a missing value", row.line, row.indent + cell + 1);
+      if (!number) refuse("line {}: {} is not a number", row.line, quoted_excerpt(row.cells[cell]));
+      if (cell >= skipped) {
+        take(*number, row.line);
+      } else if (!number->integer || (rows > 0 && *number->integer != next_index)) {
+        refuse("line {}: the first column has no name, but {} does not number the row", row.line,
+               quoted_excerpt(row.cells[0]));
+      } else {
+        next_index = *number->integer + 1;
+      }
+    }
+    if (row.cells.size() != first.cells.size()) {
+      refuse("line {} has {}, and line {} has {}", row.line, counted(std::ssize(row.cells), "value"), first.line,
+             first.cells.size());
+    }
+    if (row.indent != first.indent) refuse("line {} and line {} start in different columns", row.line, first.line);
+    ++rows;
+  } while (reader.advance());
+  return {rows, first.cells.size() - skipped};
+}
+
+/// Whether printing some value of the dtype, to as many digits, gives this number.
+bool could_be(const written_number& number, dtype type) {
+  const double nearest = decode(type, encode(type, number.value));
+  if (std::isnan(number.value) || std::isnan(nearest)) return std::isnan(number.value) && std::isnan(nearest);
+  if (nearest == number.value || !is_floating(type)) return nearest == number.value;
+  constexpr double half_a_digit = 0.500001;
+  return std::abs(nearest - number.value) <= half_a_digit * std::pow(10.0, number.last_digit);
+}
+
+/// The values in 64 bits each: as integers for as long as they all are.
+class value_list {
+ public:
+  void add(const written_number& number) {
+    if (type_ == dtype::i64 && number.value > 0 && number.integer >= std::uint64_t{1} << 63)
+      type_ = any_negative_ ? widen() : dtype::u64;
+    any_negative_ |= number.value < 0;
+    if (type_ != dtype::f64 && (!number.integer || (type_ == dtype::u64 && any_negative_))) type_ = widen();
+    codes_.push_back(type_ == dtype::f64 ? std::bit_cast<std::uint64_t>(number.value) : *number.integer);
+  }
+
+  dtype type() const { return type_; }
+
+  held_bytes packed_as(dtype type) const {
+    const int bits = info(type).bits;
+    const auto bytes = std::make_shared<std::string>((codes_.size() * bits + 7) / 8, '\0');
+    const bool same_codes = type == type_ || (!is_floating(type) && !is_floating(type_) && bits == 64);
+    for (std::size_t index = 0; index < codes_.size(); ++index) {
+      const std::size_t bit = index * bits;
+      const std::uint64_t code = (same_codes ? codes_[index] : encode(type, decode(type_, codes_[index]))) << bit % 8;
+      for (std::size_t byte = bit / 8; byte * 8 < bit + bits; ++byte)
+        (*bytes)[byte] |= static_cast<char>(code >> (byte - bit / 8) * 8);
+    }
+    return {*bytes, bytes};
+  }
+
+ private:
+  dtype widen() {
+    for (std::uint64_t& code : codes_) code = std::bit_cast<std::uint64_t>(decode(type_, code));
+    return dtype::f64;
+  }
+
+  std::vector<std::uint64_t> codes_;
+  dtype type_ = dtype::i64;
+  bool any_negative_ = false;
+};
+
+}  // namespace
+
+bool is_text(std::string_view bytes) { return looks_like_text(bytes); }
+
+tensor_set read_text(const source_ptr& file, const load_options& options) {
+  const held_bytes held = file->hold();
+  if (!looks_like_text(held.bytes)) refuse("it has control characters; expected text in ASCII, UTF-8 or UTF-16");
+  std::string storage;
+  const table_layout layout = find_layout(decode_text(held.bytes, storage), options);
+  std::vector<std::string> doubts = layout.doubts;
+
+  value_list values;
+  // The stated dtype may be meant for the other side of a diff, so it must not change what this file says.
+  std::optional<dtype> stated = options.type;
+  const dims table = for_each_value(layout, doubts, [&](const written_number& number, std::int64_t line) {
+    values.add(number);
+    if (stated && !could_be(number, *stated)) {
+      doubts.push_back(
+          formatted("--dtype was not applied: {} on line {} is no {} value", number.value, line, info(*stated).name));
+      stated.reset();
+    }
+  });
+  if (stated == dtype::i64 && values.type() == dtype::u64) stated.reset();
+
+  dims shape;
+  for (const std::int64_t length : table) {
+    if (length != 1) shape.push_back(length);
+  }
+  if (options.shape && element_count(*options.shape) != element_count(shape)) {
+    refuse("--shape {} needs {} values, and the file has {}", to_string(*options.shape), element_count(*options.shape),
+           element_count(shape));
+  }
+  const dtype type = stated.value_or(values.type());
+  tensor_set set{.path = file->path(), .format = "text"};
+  set.tensors.push_back(
+      describe("", {in_memory(set.path, values.packed_as(type)), 0, {type}, options.shape.value_or(shape)}));
+  for (const std::string& doubt : doubts) set.warnings.push_back(formatted("{}: {}", printable(set.path), doubt));
+  return set;
+}
+
+}  // namespace kernelscope::io

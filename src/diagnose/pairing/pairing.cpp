@@ -13,11 +13,7 @@ const char* to_string(pair_method method) {
 
 std::vector<int> ranks_holding(const tensor_pair& pair, const dims& begin, const dims& end) {
   if (pair.rank) return {*pair.rank};
-  std::vector<int> ranks;
-  for (const origin& part : pair.origins) {
-    if (part.rank && part.begin < end[part.axis] && begin[part.axis] < part.end) ranks.push_back(*part.rank);
-  }
-  return ranks;
+  return pair.holders ? pair.holders(begin, end) : std::vector<int>();
 }
 
 pairing pair_tensors(const tensor_set& reference, const tensor_set& run, const pairing_options& /*options*/) {
@@ -43,6 +39,8 @@ pairing pair_tensors(const tensor_set& reference, const tensor_set& run, const p
                      .run_type = tensor.type,
                      .reference_attributes = expected.attributes,
                      .run_attributes = tensor.attributes,
+                     .reference_stored = &expected,
+                     .run_stored = &tensor,
                      .shape = expected.shape};
     if (expected.shape == tensor.shape) {
       pair.read = [&expected, &tensor] { return pair_values{expected.read(), tensor.read()}; };

@@ -52,15 +52,6 @@ struct structural_fault {
   std::string evidence;
 };
 
-/// Positions [begin, end) along an axis of the compared shape come from one rank, or from one decode step.
-struct origin {
-  int axis = 0;
-  std::int64_t begin = 0, end = 0;
-  std::optional<int> rank;
-  /// The name of the run's tensor that holds them.
-  std::string name;
-};
-
 struct tensor_pair {
   /// Parts that are compared as one are joined: "q + k + v". Several pairs may share a name, as decode steps do.
   std::string reference_name, run_name;
@@ -76,6 +67,9 @@ struct tensor_pair {
   dims reference_shape, run_shape;
   dtype reference_type = dtype::f32, run_type = dtype::f32;
   std::map<std::string, std::string> reference_attributes, run_attributes;
+  /// As stored, or the first of the shards. If either is a summary, each stands for its whole side and `read` throws.
+  const stored_tensor* reference_stored = nullptr;
+  const stored_tensor* run_stored = nullptr;
 
   /// The shape of what `read` gives. Its axes are the reference's.
   dims shape;
@@ -85,14 +79,16 @@ struct tensor_pair {
   /// How many partial sums, each rounded to `run_type`, were added to give the run's values.
   int summed_ranks = 1;
 
-  /// The rank that all the run's values come from, in a run of several ranks. Otherwise see `origins`.
+  /// The rank that all the run's values come from, in a run of several ranks.
   std::optional<int> rank;
-  std::vector<origin> origins;
+  /// What `ranks_holding` asks for shards and partial sums.
+  std::function<std::vector<int>(const dims& begin, const dims& end)> holders;
   /// Holds whatever the values say. Like any fault, it may be inherited from an earlier one.
   std::optional<structural_fault> fault;
 };
 
-/// The ranks, in order, that hold the box [begin, end) of the compared shape. Empty in a run of one rank.
+/// The ranks, in order, that hold the box [begin, end) of the compared shape. For partial sums, the one that the
+/// error in that box follows, if there is one. Empty in a run of one rank, and for replicas that agree.
 std::vector<int> ranks_holding(const tensor_pair& pair, const dims& begin, const dims& end);
 
 struct unpaired_tensor {

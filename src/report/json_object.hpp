@@ -12,6 +12,11 @@
 
 namespace kernelscope::report {
 
+/// A value that is JSON already.
+struct json_text {
+  std::string text;
+};
+
 /// Builds one object of strict JSON, with its keys in the order given. An empty optional, NaN and infinity are null.
 class json_object {
  public:
@@ -29,6 +34,8 @@ class json_object {
   static std::string encode(const Value& value) {
     if constexpr (std::is_same_v<Value, json_object>) {
       return value.text();
+    } else if constexpr (std::is_same_v<Value, json_text>) {
+      return value.text;
     } else if constexpr (std::is_convertible_v<Value, std::string_view>) {
       return io::json_string(value);
     } else if constexpr (std::is_floating_point_v<Value>) {

@@ -1,0 +1,5 @@
+add_library(test_nvml MODULE test_nvml.cpp)
+kernelscope_configure_target(test_nvml)
+target_compile_options(test_nvml PRIVATE -O0)
+add_dependencies(machine_test test_nvml)
+target_compile_definitions(machine_test PRIVATE KS_TEST_NVML="$<TARGET_FILE:test_nvml>")

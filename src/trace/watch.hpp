@@ -1,0 +1,32 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+
+#include "io/trace_format.hpp"
+#include "trace/record.hpp"
+
+// The host's part of watch mode.
+
+namespace kernelscope::recording {
+
+/// Of the valid rows of a tensor in host memory.
+ring::digest digest_of(const tensor_view& tensor, std::int64_t stated_rows);
+
+io::summary_fields summary_fields_of(const record& watched);
+
+struct alarm {
+  /// "nan", "inf" or "limit".
+  const char* kind;
+  dims index;
+  std::string value;
+};
+
+/// The first element that raises the alarm, in a record that has its values.
+std::optional<alarm> find_alarm(const record& kept, double limit);
+
+/// A sentence that says where and when.
+std::string describe(const alarm& found, const record& kept, const std::string& stored_name, int rank, double limit);
+
+}  // namespace kernelscope::recording

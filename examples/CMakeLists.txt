@@ -1,0 +1,7 @@
+set(engine_sources engine/main.cpp engine/model.cpp engine/cpu_engine.cpp)
+if(KERNELSCOPE_BACKEND STREQUAL "cuda")
+  list(APPEND engine_sources engine/cuda_engine.cu)
+else()
+  list(APPEND engine_sources engine/without_cuda.cpp)
+endif()
+kernelscope_add_program(example_engine ${engine_sources})

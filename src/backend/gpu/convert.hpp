@@ -1,0 +1,13 @@
+#pragma once
+
+#include <cstdint>
+
+#include "backend/recipes/conversion.hpp"
+#include "kernelscope/stream.hpp"
+
+namespace kernelscope::gpu {
+
+/// Enqueues as much of a conversion as vector accesses can do, and returns how many leading elements that is.
+std::int64_t convert_vectors(const layout& destination, const recipes::conversion& elements, stream on);
+
+}  // namespace kernelscope::gpu

@@ -70,6 +70,13 @@ bool number_set::contains(std::int64_t number) const {
   return ranges_.empty() || std::ranges::any_of(ranges_, holds);
 }
 
+std::pair<std::int64_t, std::int64_t> number_set::hull() const {
+  using limits = std::numeric_limits<std::int64_t>;
+  if (ranges_.empty()) return {limits::min(), limits::max()};
+  return {std::ranges::min(ranges_).first,
+          std::ranges::max(ranges_, {}, &decltype(ranges_)::value_type::second).second};
+}
+
 name_set::name_set(std::string_view text) {
   for (const std::string_view glob : split_list(text, ',')) {
     if (glob.starts_with('-')) {

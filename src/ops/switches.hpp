@@ -29,6 +29,8 @@ class number_set {
   number_set(std::string_view text, const std::string& origin);
 
   bool contains(std::int64_t number) const;
+  /// The least and the greatest member.
+  std::pair<std::int64_t, std::int64_t> hull() const;
 
  private:
   std::vector<std::pair<std::int64_t, std::int64_t>> ranges_;

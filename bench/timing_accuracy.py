@@ -2,6 +2,9 @@
 
 Needs a GPU, nvcc, PyTorch and Triton. Prints a line of JSON for each figure, and exits with 1 if `benchmark` is
 further than 3% and 0.5 us from CUPTI.
+
+CUPTI is read twice. `against_value` is from a second run of `benchmark`, so the caches are in the same state.
+`cupti_alone` owes nothing to kernelscope: each kernel runs alone, after a sum in PyTorch if the L2 is to be cold.
 """
 
 import argparse
@@ -14,6 +17,7 @@ import sys
 import tempfile
 from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 import torch
 import triton
@@ -51,17 +55,26 @@ def make_cases(kernels: ctypes.CDLL) -> dict[str, Call]:
     return cases
 
 
-def cupti_microseconds(call: Call, other_data: torch.Tensor | None) -> float:
-    """The median duration of the call's one kernel, which runs alone, after a read of `other_data` if that is given."""
-    with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CUDA]) as profile:
-        for _ in range(60):
-            if other_data is not None:
-                other_data.sum()
-            call()
-            torch.cuda.synchronize()
-    on_gpu = [event for event in profile.events() or [] if event.device_type.name == "CUDA"]
-    last = max(on_gpu, key=lambda event: event.time_range.start)
-    return float(statistics.median(event.device_time for event in on_gpu if event.name == last.name))
+def kernel_durations(job: Call) -> list[tuple[str, float]]:
+    """The name and the microseconds of each kernel that the job runs, in order, from CUPTI."""
+    with torch.autograd.profiler.profile(use_device="cuda", use_cpu=False, use_kineto=True) as profile:
+        job()
+    events = [event for event in profile.kineto_results.events() if event.device_type().name == "CUDA"]
+    return [(event.name(), event.duration_ns() / 1e3) for event in sorted(events, key=lambda event: event.start_ns())]
+
+
+def cupti_median(job: Call, kernel: str) -> float:
+    """Over the last launches of the kernel, which are past any warm-up."""
+    durations = [microseconds for name, microseconds in kernel_durations(job) if name == kernel]
+    return round(statistics.median(durations[-40:]), 3)
+
+
+def run_alone(call: Call, other_data: torch.Tensor | None) -> None:
+    for _ in range(60):
+        if other_data is not None:
+            other_data.sum()
+        call()
+        torch.cuda.synchronize()
 
 
 def report(name: str, microseconds: float, **more: object) -> None:
@@ -75,22 +88,24 @@ def main() -> int:
     cases = make_cases(kernels)
     other_data = torch.zeros(torch.cuda.get_device_properties(0).L2_cache_size, device="cuda")
 
+    def benchmark(call: Call, cold: bool) -> Any:
+        return json.loads(kernels.benchmark_json(ctypes.CFUNCTYPE(None)(call), cold))
+
     # CUPTI comes last: once attached, it slows every launch.
-    ours = {
-        (name, cold): json.loads(kernels.benchmark_json(ctypes.CFUNCTYPE(None)(call), cold))
-        for name, call in cases.items()
-        for cold in (True, False)
-    }
+    ours = {(name, cold): benchmark(call, cold) for name, call in cases.items() for cold in (True, False)}
     theirs = {name: 1e3 * triton.testing.do_bench(call, return_mode="median") for name, call in cases.items()}
     report("profile scope on a stream, host time", 1e6 * kernels.stream_scope_seconds())
 
     misses = 0
     for (name, cold), timing in ours.items():
-        truth = round(cupti_microseconds(cases[name], other_data if cold else None), 3)
+        call = cases[name]
+        kernel = kernel_durations(call)[-1][0]
+        truth = cupti_median(functools.partial(benchmark, call, cold), kernel)
+        alone = cupti_median(functools.partial(run_alone, call, other_data if cold else None), kernel)
         measured = 1e6 * timing["median"]
         misses += abs(measured - truth) > max(0.03 * truth, 0.5)
         label = f"{name}, {timing['cache']}"
-        report(f"benchmark, {label}", measured, against="CUPTI", against_value=truth, warnings=timing["warnings"])
+        report(f"benchmark, {label}", measured, against="CUPTI", against_value=truth, cupti_alone=alone)
         if cold:
             report(f"do_bench, {label}", theirs[name], against="CUPTI", against_value=truth)
     return 1 if misses else 0

@@ -87,7 +87,15 @@ TEST_F(timing_gpu, a_callable_that_waits_gets_a_warning_and_no_hang) {
 }
 
 TEST_F(timing_gpu, work_on_another_stream_is_not_timed_as_nothing_unsanitized) {
-  EXPECT_ERROR(ks::benchmark([&] { spin(10e-6, other); }, options, on), "enqueued nothing on the stream");
+  for (const ks::cache_state cache : {ks::cache_state::cold, ks::cache_state::warm}) {
+    options.cache = cache;
+    for (const double seconds : {0.0, 10e-6, 100e-6}) {
+      SCOPED_TRACE(seconds);
+      EXPECT_ERROR(ADD_FAILURE() << to_string(ks::benchmark([&] { spin(seconds, other); }, options, on)),
+                   "enqueued nothing on the stream");
+      ASSERT_GPU(KS_GPU(DeviceSynchronize)());
+    }
+  }
   const ks::timing result = ks::benchmark([&] { spin(0, other); }, options);
   EXPECT_TRUE(result.where.is_host());
   EXPECT_TRUE(warns(result.warnings, "timed on the CPU"));

@@ -1,5 +1,6 @@
 #include <algorithm>
 #include <atomic>
+#include <thread>
 #include <vector>
 
 #include "backend/events.hpp"
@@ -23,6 +24,8 @@ constexpr int calibration_samples = 51;
 constexpr double gate_grace_seconds = 0.05;
 /// A host that was late once is given another try.
 constexpr int gate_tries = 3;
+/// A launch on another stream delays this stream's events, and would pass for work on it. It gets time to go first.
+constexpr std::chrono::milliseconds other_streams_pause{1};
 /// Asking NVML leaves the GPU idle, so it is done seldom.
 constexpr double throttle_interval_seconds = 0.02;
 /// The L2 does not evict in strict order of age, so one sweep of its own size leaves some lines.
@@ -44,14 +47,19 @@ class gpu_stopwatch final : public stopwatch {
     calibrate();
   }
 
-  /// The least work, a fill of a few bytes, reads halfway from nothing to an empty kernel. The line is at half that.
+  /// The runtime cannot say whether anything was enqueued, so this goes by the events. The least work, a fill of a few
+  /// bytes, reads halfway from nothing to an empty kernel. The line is at half that.
   bool sees_work() {
+    const auto call_and_pause = [this] {
+      call_();
+      std::this_thread::sleep_for(other_streams_pause);
+    };
     std::vector<double> readings;
     const double start = now();
     do {
-      readings.push_back(reading(call_));
+      readings.push_back(reading(call_and_pause));
     } while (gated_ && readings.size() < 9 && now() - start < warm_up_seconds);
-    return !gated_ || distribution_of(readings).median > (3 * around_nothing_ + around_empty_kernel_) / 4;
+    return !gated_ || distribution_of(readings).lower_quartile > (3 * around_nothing_ + around_empty_kernel_) / 4;
   }
 
   double sample(bool interrupted) override {
@@ -75,6 +83,8 @@ class gpu_stopwatch final : public stopwatch {
       result.warnings.emplace_back(
           "launch cost is included: the callable waits for the GPU, enqueues more than a stream holds, or runs with "
           "blocking launches");
+    } else if (result.median <= empty_kernel_ + event_resolution) {
+      result.warnings.emplace_back("no longer than an empty kernel, which is the least that can be measured");
     }
   }
 

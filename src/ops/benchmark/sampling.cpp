@@ -30,7 +30,6 @@ class series {
   timing result(double precision) const {
     const distribution found = distribution_of(samples_);
     timing made;
-    watch_.label(made);
     made.samples = static_cast<std::int64_t>(samples_.size());
     made.median = found.median;
     made.median_low = std::max(0.0, std::min(found.median_low, found.median - watch_.resolution()));
@@ -39,6 +38,7 @@ class series {
     made.min = found.min;
     made.max = found.max;
     made.stable = is_stable(precision);
+    watch_.label(made);
     if (!made.stable) {
       const double doubt = std::max(found.median - found.median_low, found.median_high - found.median);
       made.warnings.push_back(

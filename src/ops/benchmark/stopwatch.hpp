@@ -26,7 +26,7 @@ class stopwatch {
   /// The error in seconds that all samples may share, so that no number of them removes it.
   virtual double resolution() const = 0;
 
-  /// Fills in `where`, `cache` and `throttled`, and adds its warnings.
+  /// Fills in `where`, `cache` and `throttled`, and adds its warnings. `median` is set already.
   virtual void label(timing& result) const = 0;
 };
 

@@ -6,12 +6,11 @@ call_tree::node_id& call_tree::slot_of(node_id parent, std::string_view name, de
   constexpr std::size_t odd_multiplier = 0x9E3779B1;
   for (std::size_t hash = std::hash<std::string_view>()(name) + parent * odd_multiplier;; ++hash) {
     node_id& slot = slots_[hash & (slots_.size() - 1)];
-    const node& held = nodes_[slot];
-    if (slot == root || (held.parent == parent && held.where == where && held.name == name)) return slot;
+    if (slot == root || nodes_[slot].is(parent, name, where)) return slot;
   }
 }
 
-call_tree::node_id call_tree::find_or_add(node_id parent, std::string_view name, device where) {
+call_tree::node_id call_tree::look_up_or_add(node_id parent, std::string_view name, device where) {
   if (const node_id known = slot_of(parent, name, where); known != root) return known;
   if (nodes_.size() > most_rows_) {
     overflowed_ = true;

@@ -4,6 +4,7 @@
 #include <unistd.h>
 
 #include <mutex>
+#include <optional>
 #include <utility>
 
 #include "core/format.hpp"
@@ -84,16 +85,18 @@ void require_balance() {
 }  // namespace
 
 profile_scope::profile_scope(std::string_view name, const work& done)
-    : log_(&this_thread_log()), section_(log_->open(name, done, std::nullopt, false)) {}
+    : log_(&this_thread_log()), section_(log_->open(name, done, nullptr, false)) {}
 
 profile_scope::profile_scope(std::string_view name, const work& done, stream on)
-    : log_(&this_thread_log()), section_(log_->open(name, done, on, false)) {}
+    : log_(&this_thread_log()), section_(log_->open(name, done, &on, false)) {}
 
 profile_scope::~profile_scope() { log_->close_scope(section_); }
 
-void profile_start(std::string_view name, const work& done) { this_thread_log().open(name, done, std::nullopt, true); }
+void profile_start(std::string_view name, const work& done) { this_thread_log().open(name, done, nullptr, true); }
 
-void profile_start(std::string_view name, const work& done, stream on) { this_thread_log().open(name, done, on, true); }
+void profile_start(std::string_view name, const work& done, stream on) {
+  this_thread_log().open(name, done, &on, true);
+}
 
 void profile_stop(std::string_view name) { this_thread_log().close_by_name(name); }
 

@@ -18,30 +18,28 @@ constexpr int most_settled_at_a_close = 4;
 
 }  // namespace
 
-std::uint64_t thread_log::open(std::string_view name, const work& done, std::optional<stream> on, bool by_name) {
-  const device where = on ? device::gpu(gpu::current_device()) : device::host();
-  const std::lock_guard lock(lock_);
-  if (by_name) {
-    std::size_t named = 0;
-    for (const section& each : open_) {
-      if (each.by_name && each.name == name)
-        fail("profile_start", "\"{}\" is open already on this thread; stop it first", printable(name));
-      named += each.by_name ? 1 : 0;
-    }
-    if (named >= most_open_by_name)
-      fail("profile_start", "{} sections are open on this thread, which is the limit; are they ever stopped?", named);
+void thread_log::require_startable(std::string_view name) const {
+  std::size_t named = 0;
+  for (const section& each : open_) {
+    if (each.by_name && each.name == name)
+      fail("profile_start", "\"{}\" is open already on this thread; stop it first", printable(name));
+    named += each.by_name ? 1 : 0;
   }
+  if (named >= most_open_by_name)
+    fail("profile_start", "{} sections are open on this thread, which is the limit; are they ever stopped?", named);
+}
+
+std::uint64_t thread_log::open(std::string_view name, const work& done, const stream* on, bool by_name) {
+  const device where = on != nullptr ? device::gpu(gpu::current_device()) : device::host();
+  const std::lock_guard lock(lock_);
+  if (by_name) require_startable(name);
   const auto parent = std::find_if(open_.rbegin(), open_.rend(), [](const section& each) { return !each.orphaned; });
   const call_tree::node_id node =
       tree_.find_or_add(parent == open_.rend() ? call_tree::root : parent->node, name, where);
   std::unique_ptr<stream_interval> interval;
-  if (on && !gpu::touches_capture(*on)) interval = intervals_.begin(where.index(), *on);
+  if (on != nullptr && !gpu::touches_capture(*on)) interval = intervals_.begin(where.index(), *on);
 
-  section& opened = open_.emplace_back();
-  opened.number = ++sections_opened_;
-  opened.node = node;
-  opened.done = done;
-  opened.by_name = by_name;
+  section& opened = open_.emplace_back(++sections_opened_, node, done, by_name);
   opened.interval = std::move(interval);
   if (by_name) {
     opened.name = name;
@@ -130,11 +128,13 @@ void thread_log::count_untimed(call_tree::node_id node, const std::string& cause
   ++untimed_by_cause_[cause];
 }
 
-void thread_log::add_span(const profile_span& span) {
+inline void thread_log::add_span(const profile_span& span) {
   if (spans_.size() < most_spans) {
     spans_.push_back(span);
   } else {
     spans_[spans_added_ % most_spans] = span;
+    // The ring outgrows the L2 cache, and taking the lock waits for earlier stores.
+    __builtin_prefetch(&spans_[(spans_added_ + 8) % most_spans], 1);
   }
   ++spans_added_;
 }

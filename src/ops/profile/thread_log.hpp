@@ -3,7 +3,6 @@
 #include <atomic>
 #include <deque>
 #include <map>
-#include <optional>
 #include <thread>
 
 #include "ops/profile/call_tree.hpp"
@@ -31,8 +30,8 @@ class thread_log {
   /// Several times the launches that a stream holds.
   static constexpr std::size_t most_unfinished = 16384;
 
-  /// Returns the number that closes a scope.
-  std::uint64_t open(std::string_view name, const work& done, std::optional<stream> on, bool by_name);
+  /// `on` is null for the CPU. Returns the number that closes a scope.
+  std::uint64_t open(std::string_view name, const work& done, const stream* on, bool by_name);
   void close_scope(std::uint64_t number) noexcept;
   void close_by_name(std::string_view name);
 
@@ -60,10 +59,14 @@ class thread_log {
   };
 
   struct section {
-    std::uint64_t number = 0;
-    call_tree::node_id node = 0;
+    /// Without a constructor, the whole would first be zeroed, by an instruction that is slow to start.
+    section(std::uint64_t serial, call_tree::node_id row, const work& amounts, bool named)
+        : number(serial), node(row), done(amounts), by_name(named) {}
+
+    std::uint64_t number;
+    call_tree::node_id node;
     work done;
-    bool by_name = false;
+    bool by_name;
     /// A section that has outlived its parent is no parent itself. Otherwise two that overlap in turn would nest for
     /// ever.
     bool orphaned = false;
@@ -82,6 +85,7 @@ class thread_log {
   };
 
   std::vector<std::string> names_open_by_name() const;
+  void require_startable(std::string_view name) const;
   void close(std::size_t place, std::int64_t end_ns);
   void close_on_stream(section& closing);
   /// False if the stream has not got that far.

@@ -216,19 +216,13 @@ double seconds_to_file(const Job& job) {
 
 void race_logs() {
   const double with_printf = seconds_to_file([] { printf_lines<<<blocks, threads>>>(); });
-  const double with_set_up = seconds_to_file([] {
-    ks::kernel_log log;
-    ks::launch(log_lines, {blocks, threads}, log.writer());
-    log.print();
-  });
   ks::kernel_log log;
   const double with_log = seconds_to_file([&] {
     ks::launch(log_lines, {blocks, threads}, log.writer());
     log.print();
   });
   report_figure("2^20 log lines to a file", with_log, "s", "device printf", with_printf);
-  report_figure("2^20 log lines to a file, with making and freeing the log", with_set_up, "s", "device printf",
-                with_printf);
+  report_figure("making and freeing a 64 MiB log", median_seconds(3, [] { const ks::kernel_log other; }), "s");
   report_figure("2^20 log lines, the kernel alone",
                 device_milliseconds([&] { ks::launch(log_lines, {blocks, threads}, log.writer()); }), "ms");
 }

@@ -38,9 +38,11 @@ elseif(KERNELSCOPE_BACKEND STREQUAL "hip")
   endif()
   set(KERNELSCOPE_HIP_ARCHITECTURES gfx90a CACHE STRING "AMD GPU architectures")
   list(TRANSFORM KERNELSCOPE_HIP_ARCHITECTURES PREPEND --offload-arch= OUTPUT_VARIABLE offload_flags)
-  add_compile_options(${offload_flags})
+  # Left alone, hipcc compiles every .cpp file for the device too; kernelscope_configure_target keeps that for .cu
+  # files. Without an architecture it searches the machine for a card, even to compile host code.
+  add_compile_options("SHELL:-x c++" ${offload_flags} -Wno-unused-command-line-argument)
   add_link_options(${offload_flags})
-  target_compile_definitions(kernelscope_gpu_runtime INTERFACE KS_BACKEND_HIP)
+  target_compile_definitions(kernelscope_gpu_runtime INTERFACE KS_BACKEND_HIP __HIP_PLATFORM_AMD__=1)
 elseif(NOT KERNELSCOPE_BACKEND STREQUAL "none")
   message(FATAL_ERROR "KERNELSCOPE_GPU is \"${KERNELSCOPE_GPU}\"; expected auto, cuda, hip or none")
 endif()

@@ -18,7 +18,8 @@ function(kernelscope_configure_target target)
   if(KERNELSCOPE_BACKEND STREQUAL "hip")
     get_target_property(device_sources ${target} SOURCES)
     list(FILTER device_sources INCLUDE REGEX "\\.cu$")
-    set_source_files_properties(${device_sources} PROPERTIES LANGUAGE CXX COMPILE_OPTIONS "-x;hip")
+    # C++17, as under nvcc. ROCm 5's clang crashes on libstdc++'s C++20 headers in HIP mode.
+    set_source_files_properties(${device_sources} PROPERTIES LANGUAGE CXX COMPILE_OPTIONS "-x;hip;-std=c++17")
   endif()
 endfunction()
 

@@ -88,8 +88,9 @@ TEST_F(launches, opt_in_to_large_shared_memory) {
     ks::launch(reverse_through_shared, {1, 256, 4 + count * sizeof(int)}, out.data(), count);
     std::vector<int> expected(count);
     std::iota(expected.rbegin(), expected.rend(), 0);
-    expected.insert(expected.end(), {4, 128 / 4 - 1, 0});
-    EXPECT_TRUE(out.to_host() == expected) << count;
+    const std::vector<int> result = out.to_host();
+    EXPECT_TRUE(std::equal(expected.begin(), expected.end(), result.begin())) << count;
+    EXPECT_EQ(std::vector<int>(result.begin() + count, result.end()), (std::vector<int>{4, 128 / 4 - 1, 0}));
   }
 }
 

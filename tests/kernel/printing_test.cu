@@ -132,6 +132,13 @@ TEST_F(printing, kept_plus_dropped_equals_sent) {
   EXPECT_EQ(ks::to_string(log.read()), expected_lines(1, 2, 1, 0));
 }
 
+TEST_F(printing, a_failed_write_is_an_error_and_loses_nothing) {
+  ks::kernel_log log(4096);
+  ks::launch(log_lines, {1, 2}, log.writer(), 1, 0);
+  EXPECT_ERROR(log.print({}, stdin), "writing failed");
+  EXPECT_EQ(printed([&] { log.print(); }), expected_lines(1, 2, 1, 0));
+}
+
 __global__ void log_sum(ks::log_writer log) { KS_LOG(log, "{}", ks::block_reduce(1)); }
 
 TEST_F(printing, filters_select_threads_and_all_still_evaluate_the_arguments) {

@@ -136,7 +136,12 @@ class host_log : public testing::Test {
  protected:
   static constexpr std::size_t preamble_cells = sizeof(ks::detail::log_preamble) / sizeof(ks::detail::log_cell);
 
-  ks::log_contents read() const { return ks::logging::format_records(log.memory, log.memory.cell_count); }
+  ks::log_contents read() const {
+    ks::log_contents contents;
+    const auto write = [&](std::string_view piece) { contents.text += piece; };
+    contents.kept = ks::logging::format_records(log.memory, log.memory.cell_count, write).complete;
+    return contents;
+  }
 
   ks::detail::log_counters counters{};
   std::vector<ks::detail::log_cell> storage{preamble_cells + 2000};
@@ -170,6 +175,21 @@ TEST_F(host_log, orders_by_launch_block_and_thread) {
   EXPECT_EQ(read().text,
             "[block 1 thread 2] 1\n[block 1 thread 1023] 2\n[block 1 thread 1023] then 3\n"
             "[block 1099511627776 thread 0] 4\n[block 0 thread 0] 5.5\n");
+}
+
+TEST_F(host_log, keeps_its_order_across_formatting_threads) {
+  constexpr int blocks = 7, threads = 1000, lines = 5;
+  log.memory.cell_count = 2 * blocks * threads * lines;
+  storage.resize(preamble_cells + log.memory.cell_count);
+  log.memory.preamble = reinterpret_cast<ks::detail::log_preamble*>(storage.data());
+  std::string expected;
+  for (int i = 0; i < blocks * threads * lines; ++i) {
+    const int scrambled = i * 3001 % (blocks * threads);
+    LOG_AS(static_cast<std::uint64_t>(scrambled / threads), scrambled % threads, 0, "{}", i / (blocks * threads));
+    expected += "[block " + std::to_string(i / lines / threads) + " thread " + std::to_string(i / lines % threads) +
+                "] " + std::to_string(i % lines) + "\n";
+  }
+  EXPECT_TRUE(read().text == expected);
 }
 
 TEST_F(host_log, filters_before_it_counts) {

@@ -11,12 +11,11 @@
 namespace kernelscope {
 namespace detail {
 
-/// What the strictest swizzle of the tensor memory accelerator needs.
-inline constexpr std::size_t greatest_shared_alignment = 1024;
+/// What the tensor memory accelerator needs without a swizzle. It costs a kernel at most this much padding after its
+/// static shared memory. There is one array for all types, as arrays of different alignments start at different places.
+inline constexpr std::size_t shared_alignment = 128;
 
-// Both arrays are the same memory. The second exists so that only its users pay for the padding before it.
-extern __shared__ __attribute__((aligned(widest_access_bytes))) unsigned char dynamic_shared_bytes[];
-extern __shared__ __attribute__((aligned(greatest_shared_alignment))) unsigned char overaligned_shared_bytes[];
+extern __shared__ __attribute__((aligned(shared_alignment))) unsigned char dynamic_shared_bytes[];
 
 template <std::size_t Alignment>
 using access_word = std::conditional_t<
@@ -30,13 +29,8 @@ using access_word = std::conditional_t<
 /// The block's dynamic shared memory, from the first multiple of `alignof(T)` at or after `byte_offset`.
 template <class T>
 __device__ T* dynamic_shared(std::size_t byte_offset = 0) {
-  static_assert(alignof(T) <= detail::greatest_shared_alignment, "dynamic_shared aligns to at most 1024 bytes");
-  const std::size_t start = kernelscope::round_up(byte_offset, alignof(T));
-  if constexpr (alignof(T) <= detail::widest_access_bytes) {
-    return reinterpret_cast<T*>(detail::dynamic_shared_bytes + start);
-  } else {
-    return reinterpret_cast<T*>(detail::overaligned_shared_bytes + start);
-  }
+  static_assert(alignof(T) <= detail::shared_alignment, "dynamic_shared aligns to at most 128 bytes");
+  return reinterpret_cast<T*>(detail::dynamic_shared_bytes + kernelscope::round_up(byte_offset, alignof(T)));
 }
 
 /// Loads through the read-only cache, in accesses as wide as T's alignment. The address must be in global memory that

@@ -49,6 +49,7 @@ template <class T, class Operation>
 __device__ T reduce_first_lanes(T value, Operation operation, int count) {
 #pragma unroll
   for (int distance = warp_size / 2; distance > 0; distance /= 2) {
+    if (distance >= count) continue;
     const T other = kernelscope::shuffle_down(value, distance);
     if (lane_id() + distance < count) value = operation(value, other);
   }
@@ -68,10 +69,13 @@ __device__ T block_reduce(T value, Operation operation = {}) {
   // The result has a slot of its own, so the next call may write partials while slow warps still read it.
   T* const result = partials + most_warps;
 
-  const int warps = (threads_per_block() + warp_size - 1) / warp_size;
-  const int lanes = threads_per_block() - warp_id() * warp_size;
-  value = lanes >= warp_size ? kernelscope::warp_reduce(value, operation)
-                             : detail::reduce_first_lanes(value, operation, lanes);
+  const int warps = static_cast<int>((static_cast<unsigned>(threads_per_block()) + warp_size - 1) / warp_size);
+  // The compiler can see that all threads take the same side, and so spares the shuffles a test for divergence.
+  if (threads_per_block() % warp_size == 0) {
+    value = kernelscope::warp_reduce(value, operation);
+  } else {
+    value = detail::reduce_first_lanes(value, operation, threads_per_block() - warp_id() * warp_size);
+  }
   if (lane_id() == 0) partials[warp_id()] = value;
   __syncthreads();
   if (warp_id() == 0) {

@@ -38,7 +38,7 @@ class strided_range {
 
  private:
   KS_HOST_DEVICE static constexpr bool below(std::uint64_t value, Index count) {
-    return !is_negative(count) && value < static_cast<std::uint64_t>(count);
+    return value < static_cast<word>(is_negative(count) ? 0 : count);
   }
 
   word index_;

@@ -35,6 +35,44 @@ std::string notes(const log_contents& contents) {
   return text;
 }
 
+/// Everything but the text, which goes to `write`.
+log_contents drain(const detail::log_memory& memory, int device, stream on,
+                   const std::function<void(std::string_view)>& write) {
+  log_contents contents;
+  detail::log_totals totals{};
+  bool capturing = false;
+  try {
+    const gpu::device_scope scope(device);
+    capturing = gpu::is_capturing(on);
+    if (!capturing) {
+      gpu::copy(&totals, &memory.counters->totals, sizeof totals, on);
+      gpu::synchronize(on);
+    }
+  } catch (const error& thrown) {
+    contents.fault = thrown.what();
+  }
+  if (capturing) fail("kernel_log", "the stream is being captured; read the log after launching the graph");
+
+  const bool has_totals = contents.fault.empty();
+  const std::uint64_t used =
+      has_totals ? std::min<std::uint64_t>(totals.claimed_cells, memory.cell_count) : memory.cell_count;
+  // If this throws, as for a full disk, the records stay for another try.
+  const logging::record_counts counts = logging::format_records(memory, used, write);
+  contents.kept = counts.complete;
+  contents.dropped =
+      has_totals ? totals.sent_records - counts.complete : counts.cut_short + memory.preamble->has_dropped;
+
+  std::memset(memory.cells(), 0, used * sizeof(log_cell));
+  memory.preamble->has_dropped = 0;
+  if (has_totals) {
+    const gpu::device_scope scope(device);
+    totals = {};
+    gpu::copy(&memory.counters->totals, &totals, sizeof totals, on);
+    gpu::synchronize(on);
+  }
+  return contents;
+}
+
 }  // namespace
 
 std::string to_string(const log_contents& contents) { return contents.text + notes(contents); }
@@ -64,42 +102,20 @@ kernel_log::kernel_log(std::size_t bytes) {
 kernel_log::~kernel_log() { release(memory_); }
 
 log_contents kernel_log::read(stream on) {
-  detail::log_totals totals{};
-  std::string fault;
-  bool capturing = false;
-  try {
-    const gpu::device_scope scope(device_);
-    capturing = gpu::is_capturing(on);
-    if (!capturing) {
-      const detail::log_totals zeros{};
-      gpu::synchronize(on);
-      gpu::copy(&totals, &memory_.counters->totals, sizeof totals, on);
-      gpu::copy(&memory_.counters->totals, &zeros, sizeof zeros, on);
-      gpu::synchronize(on);
-    }
-  } catch (const error& thrown) {
-    fault = thrown.what();
-  }
-  if (capturing) fail("kernel_log::read", "the stream is being captured; read after launching the graph");
-
-  const std::uint64_t used =
-      fault.empty() ? std::min<std::uint64_t>(totals.claimed_cells, memory_.cell_count) : memory_.cell_count;
-  log_contents contents = logging::format_records(memory_, used);
-  contents.dropped =
-      fault.empty() ? totals.sent_records - contents.kept : contents.dropped + memory_.preamble->has_dropped;
-  contents.fault = fault;
-  std::memset(memory_.cells(), 0, used * sizeof(log_cell));
-  memory_.preamble->has_dropped = 0;
+  std::string text;
+  log_contents contents = drain(memory_, device_, on, [&](std::string_view piece) { text += piece; });
+  contents.text = std::move(text);
   return contents;
 }
 
 void kernel_log::print(stream on, std::FILE* file) {
   if (file == nullptr) fail("kernel_log::print", "the file is null");
-  log_contents contents = read(on);
-  const std::string& text = contents.text += notes(contents);
-  if (std::fwrite(text.data(), 1, text.size(), file) != text.size() || std::fflush(file) != 0) {
-    fail("kernel_log::print", "writing {} bytes failed: {}", text.size(), std::strerror(errno));
-  }
+  const auto write = [&](std::string_view piece) {
+    if (std::fwrite(piece.data(), 1, piece.size(), file) != piece.size() || std::fflush(file) != 0) {
+      fail("kernel_log::print", "writing failed: {}", std::strerror(errno));
+    }
+  };
+  write(notes(drain(memory_, device_, on, write)));
 }
 
 }  // namespace kernelscope

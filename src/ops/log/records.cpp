@@ -4,11 +4,12 @@
 #include <charconv>
 #include <cstring>
 #include <optional>
+#include <span>
 #include <tuple>
 #include <unordered_map>
-#include <utility>
 #include <vector>
 
+#include "backend/cpu/parallel.hpp"
 #include "kernelscope/kernel/log_record.hpp"
 #include "ops/log/line_format.hpp"
 
@@ -19,11 +20,17 @@ using detail::cell_tag;
 using detail::log_cell;
 using detail::record_header;
 
-struct place {
-  std::uint64_t block;
+/// About a millisecond of formatting.
+constexpr std::uint64_t records_per_task = 8192;
+
+/// Complete records of one block that lie side by side. A warp's do, so there are far fewer runs to sort than records.
+struct run {
   std::uint32_t launch_order;
-  std::uint32_t thread;
-  std::uint64_t cell;
+  std::uint64_t block;
+  std::uint64_t first_cell;
+  std::uint64_t records;
+
+  auto owner() const { return std::tie(launch_order, block); }
 };
 
 class record_reader {
@@ -31,103 +38,145 @@ class record_reader {
   record_reader(const detail::log_memory& memory, std::uint64_t cell_count)
       : memory_(memory), cell_count_(cell_count), formats_(detail::log_format_slots) {}
 
-  /// Loads the cells of the record that starts here, and returns the first cell after them.
-  std::uint64_t load(std::uint64_t first) {
-    const log_cell* const cells = memory_.cells();
+  /// The first cell after those that continue this one.
+  std::uint64_t end_of(std::uint64_t first) const {
     std::uint64_t end = first + 1;
-    while (end < cell_count_ && cells[end].tag == cell_tag::further) ++end;
-    loaded_cells_ = end - first;
-    bytes_.resize(std::max(bytes_.size(), loaded_cells_ * log_cell::capacity));
-    for (std::uint64_t i = 0; i < loaded_cells_; ++i) {
-      std::memcpy(&bytes_[i * log_cell::capacity], cells[first + i].bytes, log_cell::capacity);
-    }
+    while (end < cell_count_ && memory_.cells()[end].tag == cell_tag::further) ++end;
     return end;
   }
 
+  record_header header(std::uint64_t first) const { return read<record_header>(first, 0); }
+
   /// More cells than needed are the remains of a following record whose first cell never arrived.
-  bool is_complete() {
-    if (loaded_cells_ < detail::cells_for(0)) return false;
-    const int slot = header().slot;
-    if (slot != detail::tile_slot) {
-      return slot < detail::log_format_slots && loaded_cells_ >= detail::cells_for(format(slot).payload_bytes());
-    }
-    return loaded_cells_ >= detail::cells_for(detail::tile_payload_bytes(0, {})) &&
-           loaded_cells_ >= detail::cells_for(detail::tile_payload_bytes(shape().count(), shape().element));
+  bool is_complete(std::uint64_t first, std::uint64_t cells) {
+    if (cells < detail::cells_for(0)) return false;
+    const int slot = header(first).slot;
+    if (slot == detail::tile_slot)
+      return cells >= detail::cells_for(tile_start) && cells >= detail::cells_for(tile_bytes(first));
+    if (slot >= detail::log_format_slots) return false;
+    if (!formats_[slot]) formats_[slot].emplace(memory_.preamble->formats[slot]);
+    return cells >= detail::cells_for(formats_[slot]->payload_bytes());
   }
 
-  record_header header() const { return read<record_header>(0); }
-
-  void append_to(std::string& text) {
-    const record_header origin = header();
+  /// For a record that `is_complete` has passed. `payload` is scratch space.
+  void append(std::string& text, std::uint64_t first, std::vector<unsigned char>& payload) const {
+    const record_header origin = header(first);
     char digits[20];
     text.append("[block ").append(digits, std::to_chars(digits, std::end(digits), origin.block).ptr - digits);
     text.append(" thread ").append(digits, std::to_chars(digits, std::end(digits), origin.thread).ptr - digits);
     text.append("] ");
-    const unsigned char* const payload = bytes_.data() + sizeof origin;
-    if (origin.slot != detail::tile_slot) return format(origin.slot).append(text, payload);
-    text += stored_text(payload);
-    detail::put_tile(text, shape(), payload + detail::tile_payload_bytes(0, {}), true);
+    const line_format* const format = origin.slot == detail::tile_slot ? nullptr : &*formats_[origin.slot];
+    payload.resize(format != nullptr ? format->payload_bytes() : tile_bytes(first));
+    copy(payload.data(), first, sizeof origin, payload.size());
+    if (format != nullptr) return format->append(text, payload.data());
+    text += stored_text(payload.data());
+    detail::put_tile(text, shape(first), payload.data() + tile_start, true);
   }
 
  private:
+  static constexpr std::uint64_t tile_start = detail::tile_payload_bytes(0, {});
+
+  void copy(void* destination, std::uint64_t first, std::size_t offset, std::size_t size) const {
+    for (std::size_t done = 0; done < size;) {
+      const std::size_t cell = (offset + done) / log_cell::capacity, inside = (offset + done) % log_cell::capacity;
+      const std::size_t part = std::min(size - done, log_cell::capacity - inside);
+      std::memcpy(static_cast<char*>(destination) + done, memory_.cells()[first + cell].bytes + inside, part);
+      done += part;
+    }
+  }
+
   template <class T>
-  T read(std::size_t offset) const {
+  T read(std::uint64_t first, std::size_t offset) const {
     T value;
-    std::memcpy(&value, &bytes_[offset], sizeof value);
+    copy(&value, first, offset, sizeof value);
     return value;
   }
 
-  detail::tile_shape shape() const {
-    return read<detail::tile_shape>(sizeof(record_header) + detail::stored_string_bytes);
+  detail::tile_shape shape(std::uint64_t first) const {
+    return read<detail::tile_shape>(first, sizeof(record_header) + detail::stored_string_bytes);
   }
 
-  const line_format& format(int slot) {
-    if (!formats_[slot]) formats_[slot].emplace(memory_.preamble->formats[slot]);
-    return *formats_[slot];
+  std::uint64_t tile_bytes(std::uint64_t first) const {
+    const detail::tile_shape stored = shape(first);
+    return detail::tile_payload_bytes(stored.count(), stored.element);
   }
 
   detail::log_memory memory_;
   std::uint64_t cell_count_;
   std::vector<std::optional<line_format>> formats_;
-  std::vector<unsigned char> bytes_;
-  std::size_t loaded_cells_ = 0;
 };
+
+/// Whole blocks' runs. A thread claims its cells in program order, so the cell keeps its lines in that order.
+std::string format_runs(const record_reader& reader, std::span<const run> runs, std::string text) {
+  text.clear();
+  std::vector<std::pair<int, std::uint64_t>> threads_and_cells;
+  std::vector<unsigned char> payload;
+  for (std::size_t i = 0; i < runs.size(); ++i) {
+    for (std::uint64_t record = 0, cell = runs[i].first_cell; record < runs[i].records; ++record) {
+      threads_and_cells.emplace_back(reader.header(cell).thread, cell);
+      cell = reader.end_of(cell);
+    }
+    if (i + 1 < runs.size() && runs[i + 1].owner() == runs[i].owner()) continue;
+    std::sort(threads_and_cells.begin(), threads_and_cells.end());
+    for (const auto& [thread, cell] : threads_and_cells) reader.append(text, cell, payload);
+    threads_and_cells.clear();
+  }
+  return text;
+}
+
+/// Cuts sorted runs into tasks, only between blocks.
+std::vector<std::span<const run>> split(std::span<const run> runs) {
+  std::vector<std::span<const run>> tasks;
+  std::uint64_t records = 0;
+  for (std::size_t first = 0, i = 0; i < runs.size(); ++i) {
+    records += runs[i].records;
+    if (i + 1 < runs.size() && (records < records_per_task || runs[i + 1].owner() == runs[i].owner())) continue;
+    tasks.push_back(runs.subspan(first, i + 1 - first));
+    first = i + 1;
+    records = 0;
+  }
+  return tasks;
+}
 
 }  // namespace
 
-log_contents format_records(const detail::log_memory& memory, std::uint64_t cell_count) {
-  log_contents contents;
+record_counts format_records(const detail::log_memory& memory, std::uint64_t cell_count,
+                             const std::function<void(std::string_view)>& write) {
   record_reader reader(memory, cell_count);
-  std::vector<place> places;
-  // Launch ids wrap, and those of a graph are fixed when it is built. So launches go in the order of their first
-  // record.
+  record_counts counts;
+  std::vector<run> runs;
+  // Launch ids wrap, and a graph's are fixed when it is built. So launches go in the order of their first records.
   std::unordered_map<std::uint32_t, std::uint32_t> launch_orders;
-  for (std::uint64_t cell = 0; cell < cell_count;) {
-    if (memory.cells()[cell].tag != cell_tag::first) {
-      ++cell;
+  record_header previous{};
+  for (std::uint64_t cell = 0, end = 0, previous_end = UINT64_MAX; cell < cell_count; cell = end) {
+    end = reader.end_of(cell);
+    if (memory.cells()[cell].tag != cell_tag::first) continue;
+    if (!reader.is_complete(cell, end - cell)) {
+      ++counts.cut_short;
       continue;
     }
-    const std::uint64_t first = std::exchange(cell, reader.load(cell));
-    if (!reader.is_complete()) {
-      ++contents.dropped;
-      continue;
+    const record_header header = reader.header(cell);
+    if (cell != previous_end || header.block != previous.block || header.launch != previous.launch) {
+      const std::uint32_t order = launch_orders.try_emplace(header.launch, launch_orders.size()).first->second;
+      runs.push_back({order, header.block, cell, 0});
     }
-    const record_header header = reader.header();
-    const std::uint32_t order = launch_orders.try_emplace(header.launch, launch_orders.size()).first->second;
-    places.push_back({header.block, order, header.thread, first});
+    ++runs.back().records;
+    ++counts.complete;
+    previous = header;
+    previous_end = end;
   }
-  // A thread claims its cells in program order, so a stable sort keeps its lines in that order.
-  std::stable_sort(places.begin(), places.end(), [](const place& a, const place& b) {
-    return std::tie(a.launch_order, a.block, a.thread) < std::tie(b.launch_order, b.block, b.thread);
-  });
-  contents.kept = places.size();
-  // Room for typical lines, which spares most of the copying. Pages that stay unused are never touched.
-  contents.text.reserve(places.size() * 96);
-  for (const place& each : places) {
-    reader.load(each.cell);
-    reader.append_to(contents.text);
+  std::sort(runs.begin(), runs.end(), [](const run& a, const run& b) { return a.owner() < b.owner(); });
+
+  // In waves that reuse their strings, as fresh memory for the whole text would cost more than formatting it.
+  const std::vector<std::span<const run>> tasks = split(runs);
+  std::vector<std::string> texts(cpu::thread_count());
+  for (std::size_t first = 0; first < tasks.size(); first += texts.size()) {
+    const auto count = static_cast<std::int64_t>(std::min(texts.size(), tasks.size() - first));
+    cpu::parallel_for(count,
+                      [&](std::int64_t i) { texts[i] = format_runs(reader, tasks[first + i], std::move(texts[i])); });
+    for (std::int64_t i = 0; i < count; ++i) write(texts[i]);
   }
-  return contents;
+  return counts;
 }
 
 }  // namespace kernelscope::logging

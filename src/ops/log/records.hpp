@@ -1,12 +1,21 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
+#include <string_view>
 
 #include "kernelscope/kernel_log.hpp"
 
 namespace kernelscope::logging {
 
-/// Formats the records in the first `cell_count` cells. `dropped` counts only those that were begun and not finished.
-log_contents format_records(const detail::log_memory& memory, std::uint64_t cell_count);
+struct record_counts {
+  std::uint64_t complete = 0;
+  /// Begun and not finished, because of a fault.
+  std::uint64_t cut_short = 0;
+};
+
+/// Formats the complete records in the first `cell_count` cells, and hands the text over in order, in pieces.
+record_counts format_records(const detail::log_memory& memory, std::uint64_t cell_count,
+                             const std::function<void(std::string_view)>& write);
 
 }  // namespace kernelscope::logging

@@ -1,0 +1,105 @@
+"""Write small, valid files for the fuzzers to start from, with the real libraries: make_seeds.py OUT."""
+
+import argparse
+import io
+import json
+import sys
+import zipfile
+from collections import defaultdict
+from pathlib import Path
+from unittest import mock
+
+import gguf
+import ml_dtypes
+import numpy as np
+import safetensors.torch
+import torch
+
+QUANTS = "Q4_0 Q4_1 Q5_0 Q5_1 Q8_0 Q2_K Q3_K Q4_K Q5_K Q6_K IQ4_NL IQ4_XS TQ1_0 TQ2_0 MXFP4 NVFP4 IQ2_S".split()
+TEXTS = [
+    "1.5e-3 -2\nnan inf\n",
+    "# note\nTitle;;\nq;k\n1.234,5;-0,25\n;;\n3;4\r\n",
+    ',0,1\n0,"1,234.5",0x1.8p1\n1,TRUE,1.#INF\n',
+    "0: 1.5\n1: 18446744073709551615\n",
+    "1,05\n-2,5\n",
+    "1\t#N/A\n\u22122\t1\u00a0000 # end\n",
+]
+FOLDERS = [
+    ["step=0___rank=1___dump_index=2___name=non_intrusive__x___layer_id=3.pt", "forward_pass_id=1___name=y.pt"],
+    ["TP0_PP0_Rank0_pid12/Pass00001.pt", "TP1_PP0_Rank1_pid13/Pass00001.pt"],
+    ["rank0/1.A-2.B-input.x.pt", "rank0/1.A-2.B-output.x.pt", "rank0/1.A-2.B-output.1.pt"],
+    ["20260101_120000_123_pid7_f_call0001/inputs.pt", "2_1_3_pid8_f_call2/graph_flushes/flush_0001/outputs.pt"],
+    ["rank0/x.npy", "x_rank-1.pt", "m-00001-of-00001.gguf", "m.safetensors.index.json", "x.bin", "x.txt"],
+]
+
+
+def written(save, *arguments, **options):
+    save(buffer := io.BytesIO(), *arguments, **options)
+    return buffer.getvalue()
+
+
+def torch_objects():
+    base = torch.arange(6.0).reshape(2, 3)
+    z = torch.complex(base, base)
+    tagged = base.clone()
+    tagged.note = 1
+    yield {"t": base.T, 3: [base[1], None, 2**70, 1.5], (1, "k"): base.shape}
+    yield (z.conj(), z.clone().conj().imag, tagged)
+    yield torch.nn.Linear(2, 1)
+    yield {"array": np.eye(2).T, "args": argparse.Namespace(x=base), "sparse": base.to_sparse()}
+    yield [torch.arange(4, dtype=torch.uint8).view(kind) for kind in (torch.float4_e2m1fn_x2, torch.float8_e5m2)]
+
+
+def gguf_file(folder, name):
+    writer = gguf.GGUFWriter(path := folder / "seed.gguf", "llama")
+    writer.add_custom_alignment(8)
+    writer.add_float32("f", 1.5)
+    writer.add_array("nested", [["a"], ["b"]])
+    writer.add_tensor("plain", np.ones((2, 1), "f2"))
+    kind = gguf.GGMLQuantizationType[name]
+    writer.add_tensor(name, np.ones((1, gguf.GGML_QUANT_SIZES[kind][1]), "u1"), raw_dtype=kind)
+    writer.write_header_to_file()
+    writer.write_kv_data_to_file()
+    writer.write_tensors_to_file()
+    writer.close()
+    data = path.read_bytes()
+    path.unlink()
+    return data
+
+
+def main(out):
+    out.mkdir(parents=True)
+    seeds = defaultdict(list)
+    x = np.arange(6).reshape(2, 3)
+
+    for kind in (torch.float32, torch.bool, torch.complex64, torch.float4_e2m1fn_x2):
+        tensors = {"b": torch.zeros(2, 8, dtype=torch.uint8).view(kind), "a": torch.zeros(0)}
+        seeds["safetensors"].append(safetensors.torch.save(tensors, {"kernelscope.order": '["b", "a"]'}))
+
+    for array in (x.astype("<f4"), x.astype(">c16").T, x.astype(ml_dtypes.int4), x.astype(ml_dtypes.bfloat16)):
+        seeds["npy"] += [written(np.lib.format.write_array, array, version) for version in ((1, 0), (2, 0))]
+    seeds["zip"] += [written(save, a=x, b=x.T, s=np.array("s")) for save in (np.savez, np.savez_compressed)]
+    with mock.patch.object(zipfile, "ZIP64_LIMIT", 64):
+        seeds["zip"].append(written(np.savez, a=x, b=x))
+
+    for content in torch_objects():
+        for protocol in (1, 2, 5):
+            for target, zipped in (("zip", True), ("pickle", False)):
+                options = {"pickle_protocol": protocol, "_use_new_zipfile_serialization": zipped}
+                torch.save(content, buffer := io.BytesIO(), **options)
+                seeds[target].append(buffer.getvalue())
+
+    seeds["gguf"] = [gguf_file(out, name) for name in QUANTS]
+    seeds["text"] = [text.encode(encoding) for text in TEXTS for encoding in ("utf-8", "utf-16")]
+    seeds["folder"] = ["\n".join(paths).encode() for paths in FOLDERS]
+    seeds["folder"].append(json.dumps({"metadata": {}, "weight_map": {"x": "a/b.safetensors"}}).encode())
+    seeds["any"] = [files[-1] for files in seeds.values()] + [x.tobytes()]
+
+    for target, files in seeds.items():
+        (out / target).mkdir()
+        for number, data in enumerate(files):
+            (out / target / str(number)).write_bytes(data)
+
+
+if __name__ == "__main__":
+    main(Path(sys.argv[1]))

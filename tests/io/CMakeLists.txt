@@ -1,0 +1,2 @@
+kernelscope_add_program(io_probe probe.cpp)
+target_link_libraries(io_probe PRIVATE kernelscope_internal)

@@ -7,6 +7,7 @@
 #include "io/readers.hpp"
 #include "io/refusal.hpp"
 #include "io/stored_array.hpp"
+#include "io/trace_folder.hpp"
 
 namespace kernelscope::io {
 namespace {
@@ -85,6 +86,7 @@ tensor_set choose_and_read(const source_ptr& file, const load_options& options) 
 
 tensor_set read_file(const source_ptr& file, const load_options& options) {
   tensor_set set = choose_and_read(file, options);
+  if (set.format == "safetensors" && set.attributes.contains(trace_metadata::format)) apply_trace_metadata(set);
   if (set.tensors.empty()) throw no_tensors("empty: it holds no tensors");
   if (set.tensors.size() == 1) set.ordered = true;
   return set;

@@ -13,8 +13,9 @@ namespace kernelscope::io {
 class omissions {
  public:
   void add(std::string_view name, std::string_view cause) {
-    if (++count_ <= most_listed)
-      listed_ += formatted("{}{} ({})", count_ == 1 ? "" : ", ", quoted_excerpt(name), cause);
+    if (++count_ > most_listed) return;
+    listed_ += count_ == 1 ? "" : ", ";
+    listed_ += name.empty() ? std::string(cause) : formatted("{} ({})", quoted_excerpt(name), cause);
   }
 
   /// Call it once the set has its tensors: if it has none, the warning becomes a refusal.

@@ -50,6 +50,7 @@ decltype(auto) within(std::string_view kind, std::string_view name, Step&& step)
   try {
     return step();
   } catch (const refusal& inner) {
+    if (name.empty()) throw;
     refuse("{} {}: {}", kind, quoted_excerpt(name), inner.cause());
   }
 }

@@ -2,6 +2,8 @@
 
 #include <cuda_runtime_api.h>
 
+#include <cmath>
+
 #include "figure.hpp"
 #include "kernelscope/check.hpp"
 #include "kernelscope/convert.hpp"
@@ -43,6 +45,16 @@ void measure_conversion(dtype from, dtype to, double copy) {
                 gigabytes_per_second(bytes, [&] { ks::convert(source, destination); }), "GB/s", "cudaMemcpy", copy);
 }
 
+/// Infinity takes the slow way round the vector kernels.
+void measure_mask(double copy) {
+  const ks::dims shape{16384, 16384};
+  const ks::buffer source(ks::memory::device, dtype::f32, shape), destination(ks::memory::device, dtype::bf16, shape);
+  ks::fill_normal(source, 0, 1, 1);
+  ks::fill(source.view().slice(1, 8192, 16384), -INFINITY);
+  report_figure("convert f32 to bf16, half of it -inf",
+                gigabytes_per_second(gib * 3 / 2, [&] { ks::convert(source, destination); }), "GB/s", "cudaMemcpy", copy);
+}
+
 void measure_corners(dtype type, const ks::dims& shape) {
   const ks::buffer tensor(ks::memory::device, type, shape);
   ks::fill_uniform(tensor, -4, 4, 1);
@@ -65,6 +77,7 @@ int main() {
   measure_conversion(dtype::f64, dtype::f32, copy);
   measure_conversion(dtype::f32, dtype::i8, copy);
   measure_conversion(dtype::f32, dtype::e2m1, copy);
+  measure_mask(copy);
   measure_corners(dtype::f32, {40960, 65536});
   measure_corners(dtype::bf16, {40, 32768, 32, 128});
 }

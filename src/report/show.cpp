@@ -6,6 +6,7 @@
 #include "core/format.hpp"
 #include "core/text.hpp"
 #include "io/trace_folder.hpp"
+#include "ops/list_text.hpp"
 
 namespace kernelscope::report {
 namespace {
@@ -52,6 +53,14 @@ tensor_list of_ranks(const tensor_set& set, const number_set& ranks) {
   return chosen;
 }
 
+/// Rows past a trace's count of valid ones hold anything, and `diff` ignores them too.
+void leave_out_padding(const stored_tensor& stored, selection& part) {
+  const auto declared = stored.attributes.find(io::trace_key::valid_rows);
+  if (declared == stored.attributes.end() || part.ranges.empty()) return;
+  const std::optional<std::int64_t> valid = parse_integer(declared->second);
+  if (valid >= 0) part.ranges[0].count = std::min(part.ranges[0].count, *valid);
+}
+
 shown_tensor examine_one(const stored_tensor& stored, const show_request& request, bool with_values) {
   shown_tensor shown{.stored = &stored};
   if (const std::optional<summary> totals = io::stored_summary(stored)) {
@@ -60,7 +69,8 @@ shown_tensor examine_one(const stored_tensor& stored, const show_request& reques
     return shown;
   }
   const loaded_tensor loaded = stored.read();
-  const selection part = select(loaded.view.on(device::host()), request.print.slice, request.print.axes);
+  selection part = select(loaded.view.on(device::host()), request.print.slice, request.print.axes);
+  if (request.print.slice.empty()) leave_out_padding(stored, part);
   shown.totals = summarize(part.whole);
   if (!part.is_whole()) {
     shown.slice_totals = summarize(part.view());

@@ -40,7 +40,9 @@ text_grid::cell note_on(const shown_tensor& tensor) {
                       attribute(stored, io::trace_key::alarm_index)),
             true};
   }
-  return {tensor.summary_only ? "summary only" : ""};
+  const std::string rows = attribute(stored, io::trace_key::valid_rows);
+  const char* joint = tensor.summary_only && !rows.empty() ? ", " : "";
+  return {formatted("{}{}{}{}", tensor.summary_only ? "summary only" : "", joint, rows.empty() ? "" : "valid rows: ", rows)};
 }
 
 void add_statistics(std::vector<text_grid::cell>& row, const summary& totals) {
@@ -86,10 +88,10 @@ std::string table_text(const show_result& result, bool colour) {
                                      {printable(stored.name)},
                                      {to_string(stored.shape)},
                                      {info(stored.type).name}};
-    if (tensor.error.empty()) add_statistics(row, tensor.totals);
+    if (tensor.error.empty()) add_statistics(row, tensor.described());
     for (const headroom& each : tensor.headroom) {
-      row.push_back({formatted("{} / {}", share_text(each.overflow_count, tensor.totals.finite_count),
-                               share_text(each.vanish_count, tensor.totals.finite_count)),
+      row.push_back({formatted("{} / {}", share_text(each.overflow_count, tensor.described().finite_count),
+                               share_text(each.vanish_count, tensor.described().finite_count)),
                      each.overflow_count > 0});
     }
     row.resize(columns.size() - 1);

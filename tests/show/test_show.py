@@ -209,3 +209,27 @@ def test_a_trace_of_several_ranks(build, show, tensors, tmp_path):
     assert "from 2 ranks, in execution order\nrank  " in show(tmp_path / "trace")
     assert [tensor["rank"] for tensor in tensors(tmp_path / "trace", name)] == [0, 1]
     assert show(tmp_path / "trace", name, "--ranks", "1").startswith(f"[rank 1] {name}  [")
+
+
+def test_a_watch_trace_has_summaries_and_an_alarm(build, show, tensors, tmp_path):
+    def record(folder, **environment):
+        environment["KERNELSCOPE_TRACE"] = tmp_path / folder
+        subprocess.run([build / "bin" / "example_engine", "--cpu"], env=environment, check=True, capture_output=True)
+        return tmp_path / folder
+
+    full, watch = record("full"), record("watch", KERNELSCOPE_TRACE_MODE="watch", KERNELSCOPE_TRACE_LIMIT="4")
+    assert "summary only" in show(watch) and "alarm: " in show(watch) and "warning: " in show(watch)
+    assert "no values: watch mode" in show(watch, "embedding", "--histogram")
+    kept, whole = (tensors(trace, "embedding")[0] for trace in (watch, full))
+    assert "values" not in kept and kept["shape"] == whole["shape"]
+    assert kept["summary"] == pytest.approx({**whole["summary"], "min_index": None, "max_index": None})
+
+
+@pytest.mark.parametrize("valid", [0, 1])
+def test_padding_rows_stay_out_until_a_slice_asks(show, tensors, tmp_path, valid):
+    path, x = tmp_path / "t.safetensors", np.array([[1, 2], [np.nan, 9]], np.float32)
+    attributes = json.dumps({"x": {"valid_rows": valid, "axes": ["seq", "dim"]}})
+    save_file({"x": x, "y": np.ones(1)}, path, {"kernelscope.format": "1", "kernelscope.tensors": attributes})
+    assert f"valid rows: {valid}" in show(path) and "nan" not in show(path).split("\n", 1)[1]
+    assert tensors(path, "x")[0]["values"]["data"] == x[:valid].tolist()
+    assert tensors(path, "x", "--slice", "seq=1")[0]["values"]["data"] == ["nan", 9]

@@ -33,7 +33,7 @@ void dequantize(const block_scaled& source, const tensor_view& destination, stre
 enum class int4_packing : std::uint8_t {
   awq_gemm,  ///< qweight [K, N/8] and qzeros [G, N/8], interleaved within a word; scales [G, N].
   awq_gemv,  ///< qweight [N, K/8], qzeros [N, W] and scales [N, 8W], where W is `awq_zeros_width`.
-  gptq,      ///< qweight [K/8, N], qzeros [G, N/8] and scales [G, N]. A zero point is stored less one.
+  gptq,      ///< qweight [K/8, N], qzeros [G, N/8] and scales [G, N]. A zero point is stored less one, and 0 as 15.
   gptq_v2,   ///< As `gptq`, with zero points stored as they are.
 };
 

@@ -36,9 +36,9 @@ struct packed_layer {
       int zero[groups];
       float scale[groups];
       for (int g = 0; g < groups; ++g) {
-        zero[g] = 1 + static_cast<int>(random() % 15);
+        zero[g] = static_cast<int>(random() % 16);
         scale[g] = static_cast<float>(1 + random() % 99) / 64;
-        const std::uint32_t stored = zero[g] - (packing == int4_packing::gptq ? 1 : 0);
+        const std::uint32_t stored = packing == int4_packing::gptq ? (zero[g] + 15) % 16 : zero[g];
         qzeros[gemv ? n * width : g * outputs / 8 + n / 8] |= stored << shift(gemv ? g : n);
         scales[gemv ? n * width * 8 + g : g * outputs + n] = scale[g];
       }

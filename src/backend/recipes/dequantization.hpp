@@ -58,7 +58,7 @@ struct int4_product {
     // In every packing a zero point's place among the nibbles is its scale's place among the scales.
     const std::int64_t at =
         packing == int4_packing::awq_gemv ? n * (scales.size / outputs) + group : group * outputs + n;
-    const int zero = nibble(qzeros, at) + (packing == int4_packing::gptq ? 1 : 0);
+    const int zero = (nibble(qzeros, at) + (packing == int4_packing::gptq ? 1 : 0)) & 0xF;
     return encode_result(to, (nibble(qweight, weight_place(n, k)) - zero) * decode(scales.type, scales.code_at(at)));
   }
 

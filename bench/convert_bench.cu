@@ -52,7 +52,8 @@ void measure_mask(double copy) {
   ks::fill_normal(source, 0, 1, 1);
   ks::fill(source.view().slice(1, 8192, 16384), -INFINITY);
   report_figure("convert f32 to bf16, half of it -inf",
-                gigabytes_per_second(gib * 3 / 2, [&] { ks::convert(source, destination); }), "GB/s", "cudaMemcpy", copy);
+                gigabytes_per_second(gib * 3 / 2, [&] { ks::convert(source, destination); }), "GB/s", "cudaMemcpy",
+                copy);
 }
 
 void measure_corners(dtype type, const ks::dims& shape) {

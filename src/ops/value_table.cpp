@@ -32,32 +32,37 @@ std::string element_text(scalar value, const print_options& options) {
   return rounded ? formatted("{:.{}g}", static_cast<double>(value), *options.digits) : to_string(value);
 }
 
-/// Texts that line up on their decimal points.
+/// Numbers that line up on their decimal points. Words and headings end there too, where they fit.
 class aligned_texts {
  public:
   void add(std::string text) {
-    before_ = std::max(before_, point_of(text));
-    after_ = std::max(after_, text.size() - point_of(text));
+    make_room_for(text);
+    if (text.find_first_of("0123456789") != std::string::npos) {
+      before_ = std::max(before_, point_of(text));
+      after_ = std::max(after_, text.size() - point_of(text));
+    }
     texts_.push_back(std::move(text));
   }
-  void widen_to(std::size_t width) { before_ = std::max(before_ + after_, width) - after_; }
-  std::size_t width() const { return before_ + after_; }
+  void make_room_for(std::string_view heading) { longest_ = std::max(longest_, heading.size()); }
+  std::size_t width() const { return std::max(before_ + after_, longest_); }
 
-  void append_to(std::string& line, std::size_t index) const {
-    const std::string& text = texts_[index];
-    const std::size_t indent = before_ - point_of(text);
+  void append_to(std::string& line, std::size_t index) const { append_to(line, texts_[index]); }
+  void append_to(std::string& line, std::string_view text) const {
+    const std::size_t point = width() - after_, indent = point - std::min(point, point_of(text));
     line.append(indent, ' ').append(text).append(width() - indent - text.size(), ' ');
   }
 
  private:
-  static std::size_t point_of(const std::string& text) {
-    const bool is_decimal = !text.starts_with("0x") && text != "true" && text != "false";
+  static std::size_t point_of(std::string_view text) {
+    const bool is_decimal = text.find_first_not_of("0123456789.e+-") == std::string_view::npos;
     return is_decimal ? std::min(text.find_first_of(".e"), text.size()) : text.size();
   }
 
   std::vector<std::string> texts_;
-  std::size_t before_ = 0, after_ = 0;
+  std::size_t before_ = 0, after_ = 0, longest_ = 0;
 };
+
+std::string ended(std::string line) { return line.erase(line.find_last_not_of(' ') + 1) + "\n"; }
 
 bool follows_gap(const std::vector<std::int64_t>& positions, std::size_t at) {
   return at > 0 && positions[at] != positions[at - 1] + 1;
@@ -73,7 +78,7 @@ class table {
         rows_(shown.codes.size() / columns_.size()),
         highlight_(highlight) {
     for (const std::uint64_t code : shown.codes) cells_.add(element_text({from_.whole.type(), code}, options));
-    cells_.widen_to(std::max(column_label(0).size(), column_label(columns_.size() - 1).size()));
+    cells_.make_room_for(longest_column_label());
     for (int axis = 0; axis < from_.whole.rank(); ++axis) {
       const axis_range& range = from_.ranges[axis];
       const std::int64_t largest = axis == across_ ? 0 : std::max(range.first, range.at(range.count - 1));
@@ -98,6 +103,10 @@ class table {
  private:
   std::string column_label(std::size_t column) const {
     return std::to_string(from_.ranges[across_].at(columns_[column]));
+  }
+
+  std::string longest_column_label() const {
+    return column_label(from_.ranges[across_].step > 0 ? columns_.size() - 1 : 0);
   }
 
   /// In the whole tensor, and 0 along the axis that runs across.
@@ -128,8 +137,8 @@ class table {
       squares_.add(text_of(totals.sum_of_squares));
       nonfinite_.push_back(totals.count - totals.finite_count);
     }
-    sums_.widen_to(std::string_view("sum").size());
-    squares_.widen_to(std::string_view("squares").size());
+    sums_.make_room_for("sum");
+    squares_.make_room_for("squares");
   }
 
   void fit(std::size_t line_width) {
@@ -142,8 +151,7 @@ class table {
                                    1);
     };
     if (rows_ == 1 && columns_that_fit() < columns_.size()) {
-      const std::size_t label = std::max(column_label(0).size(), column_label(columns_.size() - 1).size()) + 1;
-      index_widths_[across_] = std::max(index_widths_[across_], label);
+      index_widths_[across_] = std::max(index_widths_[across_], longest_column_label().size() + 1);
     }
     per_line_ = columns_that_fit();
   }
@@ -161,12 +169,13 @@ class table {
     if (std::ranges::all_of(names_, &std::string::empty)) text.assign(text.size(), ' ');
     for (std::size_t column = first; column < end; ++column) {
       if (follows_gap(columns_, column)) text.append(column_gap).append(left_out);
-      text.append(column_gap).append(aligned_right(column_label(column), cells_.width()));
+      cells_.append_to(text.append(column_gap), column_label(column));
     }
     if (end == columns_.size() && !nonfinite_.empty()) {
-      text += "  |  " + aligned_right("sum", sums_.width()) + "  " + aligned_right("squares", squares_.width());
+      sums_.append_to(text.append("  |  "), "sum");
+      squares_.append_to(text.append(column_gap), "squares");
     }
-    return text + "\n";
+    return ended(std::move(text));
   }
 
   /// Dots where rows are left out, and an empty line between two matrices.
@@ -200,7 +209,7 @@ class table {
       squares_.append_to(text.append(rows_ == 1 && first > 0 ? "  squares " : "  "), row);
       if (nonfinite_[row] > 0) text += formatted("  (without {} NaN or inf)", nonfinite_[row]);
     }
-    return text.erase(text.find_last_not_of(' ') + 1) + "\n";
+    return ended(std::move(text));
   }
 
   /// A lone row needs no heading above each part: its lines say where they start.

@@ -16,7 +16,7 @@ constexpr std::int64_t longest_bar = 40;
 /// Zero, then equal steps up to the largest magnitude.
 constexpr std::string_view shades = " .:-=+*#%@";
 /// The same steps in the 256-colour palette, from dark blue to yellow.
-constexpr int shade_colours[] = {0, 17, 19, 26, 31, 36, 71, 112, 184, 226};
+constexpr int shade_colours[] = {0, 18, 20, 26, 31, 36, 71, 112, 184, 226};
 constexpr std::size_t cells_between_labels = 16;
 
 /// With the fewest digits at which each edge is right to a twentieth of a bin.
@@ -101,7 +101,7 @@ std::string heat_map_text(const heat_map& map, const dims& shape, bool colour) {
   }
   std::string ramp;
   for (std::size_t level = 1; level < shades.size(); ++level) ramp += shade_text(level, 1, colour);
-  return text + formatted("largest magnitude in each {} x {}: blank is 0, {} rises to {:.4g}, N is NaN, I is inf\n",
+  return text + formatted("largest magnitude in each {} x {}\nblank is 0, {} rises to {:.4g}, N is NaN, I is inf\n",
                           counted(map.cell_rows, "row"), counted(map.cell_columns, "column"), ramp, peak);
 }
 

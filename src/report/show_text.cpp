@@ -42,7 +42,8 @@ text_grid::cell note_on(const shown_tensor& tensor) {
   }
   const std::string rows = attribute(stored, io::trace_key::valid_rows);
   const char* joint = tensor.summary_only && !rows.empty() ? ", " : "";
-  return {formatted("{}{}{}{}", tensor.summary_only ? "summary only" : "", joint, rows.empty() ? "" : "valid rows: ", rows)};
+  return {formatted("{}{}{}{}", tensor.summary_only ? "summary only" : "", joint,
+                    rows.empty() ? "" : "valid rows: ", rows)};
 }
 
 void add_statistics(std::vector<text_grid::cell>& row, const summary& totals) {

@@ -32,7 +32,7 @@ TEST(print, aligns_on_the_decimal_point_under_a_summary) {
   const float values[] = {1, -22.5F, 1e-8F, -0.0F, NAN, 300};
   EXPECT_EQ(ks::to_string(ks::view(values, {2, 3})),
             R"([2, 3] f32  min -22.5  max 300  mean 55.7  std 122.47  nan 1  zeros 1
-              0        1        2
+          0        1        2
 [0, :]    1      -22.5      1e-08
 [1, :]   -0      nan      300)");
 }

@@ -15,6 +15,7 @@ using kind = pickled::kind;
 constexpr std::string_view pickle_member = "/data.pkl";
 /// The number that the legacy format pickles first.
 constexpr std::string_view legacy_magic = "\x8a\x0a\x6c\xfc\x9c\x46\xf9\x20\x6a\xa8\x50\x19";
+constexpr std::string_view legacy_magic_as_text = "L119547037146038801333356L";
 
 /// Finds the tensors in containers and objects, and names each after the keys that lead to it.
 class tensor_finder {
@@ -47,23 +48,25 @@ class tensor_finder {
     if (!closed_.insert(&value).second) return;
     const std::uint64_t before = found_;
     visit_items(value, depth);
-    if (value.is == kind::call && found_ == before) visit_object(value, depth);
+    if (value.is == kind::call) visit_object(value, depth, before);
     if (found_ != before) closed_.erase(&value);
   }
 
   bool take_tensor(const pickled& value) {
-    const bool taken = within("tensor", name_, [&] {
-      try {
-        std::optional<stored_array> array = as_array(value, archive_);
-        if (array) set_.tensors.push_back(describe(name_, std::move(*array)));
-        return array.has_value();
-      } catch (const no_tensors& unreadable) {
-        left_out_.add(name_, unreadable.cause());
-        return true;
-      }
-    });
-    found_ += taken ? 1 : 0;
-    return taken;
+    const bool taken = (only_unnamed_ && named_.contains(&value)) || within("tensor", name_, [&] {
+                         try {
+                           std::optional<stored_array> array = as_array(value, archive_);
+                           if (array) set_.tensors.push_back(describe(name_, std::move(*array)));
+                           return array.has_value();
+                         } catch (const no_tensors& unreadable) {
+                           left_out_.add(name_, unreadable.cause());
+                           return true;
+                         }
+                       });
+    if (!taken) return false;
+    ++found_;
+    named_.insert(&value);
+    return true;
   }
 
   void visit_items(const pickled& container, int depth) {
@@ -78,19 +81,24 @@ class tensor_finder {
     }
   }
 
-  /// An object may hold a tensor both in its attributes and in its arguments, so only the first that has any counts.
-  void visit_object(const pickled& object, int depth) {
+  /// An object often holds one tensor in its items, its attributes and its arguments. Once one of these has given
+  /// tensors, the others count only for those that have no name yet.
+  void visit_object(const pickled& object, int depth, std::uint64_t found_before) {
     const std::string name = object.global_name();
     if (foreign_.empty() && name != "collections.OrderedDict") foreign_ = name;
-    const std::uint64_t before = found_;
-    if (object.state != nullptr) visit(*object.state, depth + 1);
-    if (found_ != before) return;
-    const bool wraps_attributes = name == "torch._tensor._rebuild_from_type_v2";
-    const bool wraps_one = object.arguments->is == kind::sequence && object.arguments->items.size() == 1;
-    visit(wraps_attributes ? object.arguments->at(3)
-          : wraps_one      ? object.arguments->at(0)
-                           : *object.arguments,
-          depth + 1);
+    const bool outer = only_unnamed_;
+    for (const pickled* const part : {object.state, &contents_of_arguments(*object.arguments, name)}) {
+      only_unnamed_ = outer || found_ != found_before;
+      if (part != nullptr) visit(*part, depth + 1);
+    }
+    only_unnamed_ = outer;
+  }
+
+  /// The one argument that matters, where there is one, so that its position stays out of the names.
+  static const pickled& contents_of_arguments(const pickled& arguments, std::string_view callee) {
+    if (callee == "torch._tensor._rebuild_from_type_v2") return arguments.at(3);
+    if (callee == "copy_reg._reconstructor" || callee == "copyreg._reconstructor") return arguments.at(2);
+    return arguments.is == kind::sequence && arguments.items.size() == 1 ? arguments.at(0) : arguments;
   }
 
   static std::string key_text(const pickled& key, std::size_t position) {
@@ -118,7 +126,8 @@ class tensor_finder {
   std::uint64_t steps_ = 0, found_ = 0;
   tensor_set set_{.path = archive_.path, .format = "torch"};
   std::string name_, foreign_;
-  std::unordered_set<const pickled*> closed_;
+  std::unordered_set<const pickled*> closed_, named_;
+  bool only_unnamed_ = false;
   omissions left_out_;
 };
 
@@ -152,7 +161,8 @@ tensor_set read_torch_zip(const source_ptr& file, const load_options& options) {
 bool is_torch_legacy(std::string_view bytes) {
   constexpr std::size_t after_protocol_and_frame = 11;
   const std::string_view start = bytes.substr(0, after_protocol_and_frame + legacy_magic.size());
-  return start.starts_with('\x80') && start.find(legacy_magic) != std::string_view::npos;
+  return (start.starts_with('\x80') && start.find(legacy_magic) != std::string_view::npos) ||
+         bytes.starts_with(legacy_magic_as_text);
 }
 
 /// Five pickles: the magic number, a version, the machine, the object, and the storages' keys. Then each storage in

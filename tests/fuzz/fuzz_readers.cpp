@@ -11,6 +11,7 @@
 #include "io/layouts/layout.hpp"
 #include "io/readers.hpp"
 #include "io/shard_index.hpp"
+#include "io/trace_folder.hpp"
 #include "kernelscope/error.hpp"
 
 namespace {
@@ -51,6 +52,13 @@ void fuzz_reader(const io::source_ptr& file) {
   touch(Read(file, options_for(file->size())));
 }
 
+tensor_set read_trace_file(const io::source_ptr& file, const load_options& options) {
+  tensor_set set = io::read_safetensors(file, options);
+  io::apply_trace_metadata(set);
+  std::erase_if(set.tensors, [](const stored_tensor& tensor) { return io::stored_summary(tensor).has_value(); });
+  return set;
+}
+
 /// The input is an index, or else one path a line.
 void fuzz_folder(const io::source_ptr& file) {
   std::string_view text = file->hold().bytes;
@@ -67,7 +75,7 @@ void fuzz_folder(const io::source_ptr& file) {
 }
 
 constexpr std::pair<std::string_view, void (*)(const io::source_ptr&)> targets[] = {
-    {"safetensors", fuzz_reader<io::read_safetensors>},
+    {"safetensors", fuzz_reader<read_trace_file>},
     {"npy", fuzz_reader<io::read_npy>},
     {"zip", fuzz_reader<io::read_npz>},
     {"pickle", fuzz_reader<io::read_torch_legacy>},

@@ -6,7 +6,9 @@ import json
 import sys
 import zipfile
 from collections import defaultdict
+from collections.abc import Callable, Iterator
 from pathlib import Path
+from typing import Any
 from unittest import mock
 
 import gguf
@@ -24,6 +26,19 @@ TEXTS = [
     "1,05\n-2,5\n",
     "1\t#N/A\n\u22122\t1\u00a0000 # end\n",
 ]
+TRACE = {
+    "format": "1",
+    "status": "stopped",
+    "lost": "2",
+    "notes": '["n"]',
+    "tensors": json.dumps(
+        {
+            "a": {"step": 1, "axes": ["x", ""], "valid_rows": 1},
+            "s": {"holds": "summary", "dtype": "f16", "shape": [3]},
+            "p": {"holds": "packed", "dtype": "i4", "shape": [3]},
+        }
+    ),
+}
 FOLDERS = [
     ["step=0___rank=1___dump_index=2___name=non_intrusive__x___layer_id=3.pt", "forward_pass_id=1___name=y.pt"],
     ["TP0_PP0_Rank0_pid12/Pass00001.pt", "TP1_PP0_Rank1_pid13/Pass00001.pt"],
@@ -33,12 +48,12 @@ FOLDERS = [
 ]
 
 
-def written(save, *arguments, **options):
+def written(save: Callable[..., None], *arguments: Any, **options: Any) -> bytes:
     save(buffer := io.BytesIO(), *arguments, **options)
     return buffer.getvalue()
 
 
-def torch_objects():
+def torch_objects() -> Iterator[Any]:
     base = torch.arange(6.0).reshape(2, 3)
     z = torch.complex(base, base)
     tagged = base.clone()
@@ -50,7 +65,7 @@ def torch_objects():
     yield [torch.arange(4, dtype=torch.uint8).view(kind) for kind in (torch.float4_e2m1fn_x2, torch.float8_e5m2)]
 
 
-def gguf_file(folder, name):
+def gguf_file(folder: Path, name: str) -> bytes:
     writer = gguf.GGUFWriter(path := folder / "seed.gguf", "llama")
     writer.add_custom_alignment(8)
     writer.add_float32("f", 1.5)
@@ -67,7 +82,7 @@ def gguf_file(folder, name):
     return data
 
 
-def main(out):
+def main(out: Path) -> None:
     out.mkdir(parents=True)
     seeds = defaultdict(list)
     x = np.arange(6).reshape(2, 3)
@@ -75,6 +90,9 @@ def main(out):
     for kind in (torch.float32, torch.bool, torch.complex64, torch.float4_e2m1fn_x2):
         tensors = {"b": torch.zeros(2, 8, dtype=torch.uint8).view(kind), "a": torch.zeros(0)}
         seeds["safetensors"].append(safetensors.torch.save(tensors, {"kernelscope.order": '["b", "a"]'}))
+
+    tensors = {"a": torch.ones(2, 1), "s": torch.ones(8, dtype=torch.float64), "p": torch.ones(2, dtype=torch.uint8)}
+    seeds["safetensors"].append(safetensors.torch.save(tensors, {f"kernelscope.{k}": v for k, v in TRACE.items()}))
 
     for array in (x.astype("<f4"), x.astype(">c16").T, x.astype(ml_dtypes.int4), x.astype(ml_dtypes.bfloat16)):
         seeds["npy"] += [written(np.lib.format.write_array, array, version) for version in ((1, 0), (2, 0))]

@@ -37,6 +37,14 @@ placements place_flashinfer(const std::vector<std::string>& paths);
 /// Any files: each is named after its path, less the extension and a rank.
 placements place_plain(const std::vector<std::string>& paths);
 
+/// "model-00002-of-00003" is one part of a set whose tensors already have their whole names.
+struct part_mark {
+  std::string_view whole;
+  int part, parts;
+};
+
+std::optional<part_mark> find_part(std::string_view stem);
+
 struct folder_plan {
   std::string format;
   bool ordered = false;

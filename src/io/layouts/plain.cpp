@@ -43,22 +43,6 @@ std::string without(std::string_view path, const rank_mark& mark) {
   return rest.erase(take_following ? mark.begin : mark.begin - 1, mark.end - mark.begin + 1);
 }
 
-/// "model-00002-of-00003" is one part of a set whose tensors already have their whole names.
-struct part_mark {
-  std::string_view whole;
-  int part, parts;
-};
-
-std::optional<part_mark> find_part(std::string_view stem) {
-  const std::size_t of = stem.rfind("-of-");
-  const std::size_t dash = of == std::string_view::npos || of == 0 ? std::string_view::npos : stem.rfind('-', of - 1);
-  if (dash == std::string_view::npos) return {};
-  name_scanner numbers(stem.substr(dash));
-  const auto part = numbers.number_after("-"), parts = numbers.number_after("-of-");
-  if (!part || !parts || !numbers.rest().empty()) return {};
-  return part_mark{stem.substr(0, dash), *part, *parts};
-}
-
 void refuse_missing_parts(const std::vector<std::string>& paths) {
   std::map<std::pair<std::string_view, int>, std::set<int>> present;
   for (const std::string& path : paths) {
@@ -72,6 +56,16 @@ void refuse_missing_parts(const std::vector<std::string>& paths) {
 }
 
 }  // namespace
+
+std::optional<part_mark> find_part(std::string_view stem) {
+  const std::size_t of = stem.rfind("-of-");
+  const std::size_t dash = of == std::string_view::npos || of == 0 ? std::string_view::npos : stem.rfind('-', of - 1);
+  if (dash == std::string_view::npos) return {};
+  name_scanner numbers(stem.substr(dash));
+  const auto part = numbers.number_after("-"), parts = numbers.number_after("-of-");
+  if (!part || !parts || !numbers.rest().empty()) return {};
+  return part_mark{stem.substr(0, dash), *part, *parts};
+}
 
 placements place_plain(const std::vector<std::string>& paths) {
   refuse_missing_parts(paths);

@@ -43,6 +43,10 @@ std::size_t text_row::count_numbers() const {
   return count;
 }
 
+void refuse_empty_cell(std::int64_t line, std::size_t column) {
+  refuse("line {}: cell {} is empty; write nan for a missing value", line, column + 1);
+}
+
 bool row_reader::advance() {
   while (!rest_.empty()) {
     const auto end = std::find_if(rest_.begin(), rest_.end(), [](char c) { return c == '\n' || c == '\r'; });
@@ -50,7 +54,7 @@ bool row_reader::advance() {
     rest_.remove_prefix(whole.size());
     rest_.remove_prefix(rest_.starts_with("\r\n") ? 2 : rest_.empty() ? 0 : 1);
     ++row_.line;
-    if (trimmed(line).empty()) continue;
+    if (line.size() != whole.size() && trimmed(line).empty()) continue;
     split(delimiter_ == blanks ? trimmed(line) : line);
     return true;
   }
@@ -67,7 +71,8 @@ bool row_reader::advance_to_cells() {
 void row_reader::split(std::string_view line) {
   row_.cells.clear();
   row_.indent = 0;
-  row_.delimited = false;
+  row_.delimited = delimiter_ == no_delimiter;
+  if (trimmed(line).empty()) return;
   const auto ends_cell = [&](char c) { return delimiter_ == blanks ? is_blank(c) : c == delimiter_; };
   for (std::size_t start = 0, end = 0; start <= line.size(); start = ++end) {
     for (bool quoted = false; end < line.size() && (quoted || !ends_cell(line[end])); ++end) quoted ^= line[end] == '"';
@@ -107,7 +112,7 @@ char find_delimiter(std::string_view text) {
   }
   if (most_numbers == 0 ||
       (rows_of_best >= rows_to_judge_prose && most_numbers * 4 < static_cast<std::size_t>(rows_of_best))) {
-    row_reader first(text, '\n');
+    row_reader first(text, no_delimiter);
     throw no_tensors(first.advance_to_cells() ? "text, but not a table of numbers: it starts " +
                                                     quoted_excerpt(first.row().cells[0].substr(0, 40))
                                               : "empty: it has only blank lines and comments");

@@ -10,6 +10,8 @@ namespace kernelscope::io {
 
 /// Stands for any run of spaces and tabs.
 inline constexpr char blanks = ' ';
+/// Makes each line one cell.
+inline constexpr char no_delimiter = '\n';
 
 /// One line, split into cells without their quotes and padding.
 struct text_row {
@@ -28,12 +30,15 @@ struct text_row {
   bool is_numeric() const { return !cells.empty() && count_numbers() == cells.size(); }
 };
 
-/// Goes through the lines of a text, passing over blank ones and comments. Copy it to keep a place.
+/// `column` counts from 0.
+[[noreturn]] void refuse_empty_cell(std::int64_t line, std::size_t column);
+
+/// Goes through the lines of a text, passing over comments. Copy it to keep a place.
 class row_reader {
  public:
   row_reader(std::string_view text, char delimiter) : rest_(text), delimiter_(delimiter) {}
 
-  /// False at the end. A line of nothing but delimiters gives a row without cells.
+  /// False at the end. A blank line, or one of nothing but delimiters, gives a row without cells.
   bool advance();
   /// The same, passing over rows without cells.
   bool advance_to_cells();

@@ -18,6 +18,11 @@ bool counts_from_zero(const text_row& row) {
 
 bool is_whole(std::string_view cell) { return cell.find_first_not_of("+-0123456789") == std::string_view::npos; }
 
+/// Full-width digits count too.
+bool starts_with_digit(std::string_view text) {
+  return (text >= "0" && text < ":") || (text >= "\uff10" && text < "\uff1a");
+}
+
 /// Whether a line before the data may be a row of it with a bad cell, and so must not pass as a title.
 bool resembles_data(const text_row& row, const text_row& data) {
   if (row.cells.size() != data.cells.size() && row.indent + row.cells.size() != data.indent + data.cells.size())
@@ -26,7 +31,7 @@ bool resembles_data(const text_row& row, const text_row& data) {
   for (std::size_t index = 0; index < row.cells.size(); ++index) {
     const std::string_view cell = row.cells[index];
     const std::size_t digit = cell.find_first_not_of("+-.,([$");
-    const bool starts_as_number = digit != std::string_view::npos && cell[digit] >= '0' && cell[digit] <= '9' &&
+    const bool starts_as_number = digit != std::string_view::npos && starts_with_digit(cell.substr(digit)) &&
                                   cell.find(' ') == std::string_view::npos;
     like_numbers += starts_as_number || is_missing_value(cell) || row.number(index, '.') ? 1 : 0;
   }
@@ -36,6 +41,7 @@ bool resembles_data(const text_row& row, const text_row& data) {
 [[noreturn]] void refuse_cell(const text_row& row) {
   std::size_t cell = 0;
   while (row.number(cell, '.') || row.number(cell, ',')) ++cell;
+  if (row.cells[cell].empty()) refuse_empty_cell(row.line, row.indent + cell);
   refuse("line {}: {} is not a number; if the line is a title, start it with #", row.line,
          quoted_excerpt(row.cells[cell]));
 }
@@ -52,10 +58,18 @@ text_row skip_titles(table_layout& layout) {
   }
   text_row header;
   bool warned = false;
-  while (titles.advance_to_cells() && titles.row().line < layout.data.row().line) {
+  const bool one_column = layout.data.row().cells.size() == 1;
+  while (titles.advance() && titles.row().line < layout.data.row().line) {
+    if (titles.row().cells.empty()) {
+      const bool stands_for_value =
+          one_column && titles.row().indent == 1 && titles.row().line + 1 == layout.data.row().line;
+      if (stands_for_value) layout.doubts.push_back(formatted("line {} is empty, and was skipped", titles.row().line));
+      continue;
+    }
     header = titles.row();
     if (resembles_data(header, layout.data.row())) refuse_cell(header);
-    if (!warned && header.count_numbers() > 0) {
+    const bool may_hold_value = one_column && header.cells[0].find_first_of("0123456789") != std::string_view::npos;
+    if (!warned && (header.count_numbers() > 0 || may_hold_value)) {
       layout.doubts.push_back(formatted("line {} has numbers, but was skipped as a title", header.line));
       warned = true;
     }
@@ -85,56 +99,77 @@ void skip_numbered_header(table_layout& layout, text_row& header) {
 void settle_lone_commas(table_layout& layout, const text_row& header, std::string_view text,
                         const load_options& options) {
   if (layout.data.delimiter() != ',' || header.cells.size() >= 2) return;
-  std::uint64_t rows = 0;
+  row_reader lines(text, no_delimiter);
+  while (lines.advance() && lines.row().line < layout.data.row().line) {
+  }
+  std::uint64_t rows = 0, commas = 0;
   bool must_be_decimal = false;
-  row_reader reader = layout.data;
+  row_reader reader = lines, cells = layout.data;
   do {
-    const auto& cells = reader.row().cells;
-    if (cells.size() != 2 || reader.row().indent != 0 || !is_whole(cells[0]) || cells[1].empty()) return;
-    const std::string_view joined(cells[0].data(), cells[1].data() + cells[1].size() - cells[0].data());
-    if (!parse_number(joined, {','}) || cells[1][0] < '0' || cells[1][0] > '9') return;
-    must_be_decimal |= (cells[1].size() > 1 && cells[1][0] == '0') || cells[0] == "-0" || !is_whole(cells[1]);
+    const std::string_view line = reader.row().cells[0];
+    if (!reader.row().number(0, ',') || line.starts_with(',') || line.ends_with(',')) return;
     ++rows;
-  } while (reader.advance_to_cells());
+    const std::size_t comma = line.find(',');
+    if (comma == std::string_view::npos) continue;
+    // In quotes, a comma separates nothing.
+    if (cells.row().cells.size() == 1) return;
+    ++commas;
+    const std::string_view after = line.substr(comma + 1);
+    must_be_decimal |= (after.size() > 1 && after[0] == '0') || line.starts_with("-0,") || !is_whole(after);
+  } while (reader.advance_to_cells() && cells.advance_to_cells());
+  if (commas == 0) return;
 
   const bool decimal = options.shape ? element_count(*options.shape) == rows : must_be_decimal;
-  if (!options.shape) {
+  if (!decimal && commas != rows) {
+    refuse(
+        "ambiguous: only some lines have a comma, so rows are short or commas are decimal; for the latter give --shape "
+        "{}",
+        rows);
+  }
+  if (!options.shape && commas == rows) {
     layout.doubts.push_back(
         formatted("ambiguous: the commas may be decimal or may separate two columns; read as {}. For the other reading "
                   "give --shape {}{}",
                   decimal ? "decimal" : "two columns", rows, decimal ? ",2" : ""));
   }
-  if (!decimal) return;
-  const std::int64_t first_line = layout.data.row().line;
-  layout.data = row_reader(text, ';');
-  while (layout.data.advance() && layout.data.row().line < first_line) {
-  }
+  if (decimal) layout.data = lines;
 }
 
 /// The first cell that only one mark explains decides. Cells like "1.234" and "1,234" do not.
-char find_decimal_mark(row_reader reader, const load_options& options) {
+void settle_decimal_mark(table_layout& layout, const load_options& options) {
   std::string_view doubtful;
   std::int64_t doubtful_line = 0;
+  bool any_whole = false;
+  row_reader reader = layout.data;
   do {
     const text_row& row = reader.row();
-    for (std::size_t cell = 0; cell < row.cells.size(); ++cell) {
+    for (std::size_t cell = layout.indexed ? 1 : 0; cell < row.cells.size(); ++cell) {
+      any_whole |= is_whole(row.cells[cell]);
       if (row.cells[cell].find_first_of(".,") == std::string_view::npos) continue;
       const bool with_point = row.number(cell, '.').has_value(), with_comma = row.number(cell, ',').has_value();
-      if (with_point != with_comma) return with_point ? '.' : ',';
+      if (with_point != with_comma) {
+        layout.decimal_mark = with_point ? '.' : ',';
+        return;
+      }
       if (with_point && doubtful.empty() && row.cells[cell].find('#') == std::string_view::npos) {
         doubtful = row.cells[cell];
         doubtful_line = row.line;
       }
     }
   } while (reader.advance_to_cells());
-  if (doubtful.empty()) return '.';
-  const char mark = doubtful[doubtful.find_first_of(".,")];
-  // Only a locale that separates cells with semicolons writes a thousand as 1.000.
-  if (mark == '.' && reader.delimiter() != ';') return '.';
-  if (options.type) return is_floating(*options.type) == (mark == '.') ? '.' : ',';
-  refuse(
-      "line {}: {} is ambiguous: '{}' may be a decimal mark or a thousands separator; give --dtype f64 or --dtype i64",
-      doubtful_line, quoted_excerpt(doubtful), mark);
+  if (doubtful.empty()) return;
+
+  const char mark = doubtful[doubtful.find_first_of(".,")], delimiter = reader.delimiter();
+  // Whoever writes a thousand as 1.000 has decimal commas, and so does not separate cells with commas.
+  if (mark == '.' && (delimiter == ',' || delimiter == ':')) return;
+  if (options.type || delimiter == no_delimiter) {
+    layout.decimal_mark = delimiter != no_delimiter && is_floating(*options.type) == (mark == '.') ? '.' : ',';
+    return;
+  }
+  const std::string doubt = formatted("line {}: {} is ambiguous: '{}' may be a decimal mark or a thousands separator",
+                                      doubtful_line, quoted_excerpt(doubtful), mark);
+  if (mark == ',' || any_whole) refuse("{}; give --dtype f64 or --dtype i64", doubt);
+  if (delimiter == ';') layout.doubts.push_back(doubt + "; read as decimal. For the other reading give --dtype i64");
 }
 
 }  // namespace
@@ -152,7 +187,7 @@ table_layout find_layout(std::string_view text, const load_options& options) {
                                       header.cells.size(), first.cells.size()));
   }
   if (!layout.indexed) settle_lone_commas(layout, header, text, options);
-  layout.decimal_mark = find_decimal_mark(layout.data, options);
+  settle_decimal_mark(layout, options);
   return layout;
 }
 

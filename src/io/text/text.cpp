@@ -1,3 +1,4 @@
+#include <algorithm>
 #include <bit>
 #include <cmath>
 #include <utility>
@@ -12,6 +13,26 @@
 namespace kernelscope::io {
 namespace {
 
+written_number number_at(const text_row& row, std::size_t cell, char decimal_mark) {
+  if (const std::optional<written_number> number = row.number(cell, decimal_mark)) return *number;
+  if (row.cells[cell].empty()) refuse_empty_cell(row.line, row.indent + cell);
+  if (row.number(cell, decimal_mark == '.' ? ',' : '.')) {
+    refuse("line {}: {} does not have the decimal mark '{}' of the numbers before it", row.line,
+           quoted_excerpt(row.cells[cell]), decimal_mark);
+  }
+  refuse("line {}: {} is not a number", row.line, quoted_excerpt(row.cells[cell]));
+}
+
+void check_columns(const text_row& row, const text_row& first) {
+  if (row.indent != first.indent) {
+    refuse_empty_cell(row.indent > first.indent ? row.line : first.line, std::min(row.indent, first.indent));
+  }
+  if (row.cells.size() != first.cells.size()) {
+    refuse("line {} has {}, and line {} has {}", row.line, counted(std::ssize(row.cells), "value"), first.line,
+           first.cells.size());
+  }
+}
+
 /// Calls `take(number, line)` for each value in row-major order, and returns the rows and columns.
 template <class Take>
 dims for_each_value(const table_layout& layout, std::vector<std::string>& doubts, Take take) {
@@ -19,36 +40,29 @@ dims for_each_value(const table_layout& layout, std::vector<std::string>& doubts
   const text_row first = reader.row();
   const std::size_t skipped = layout.indexed ? 1 : 0;
   std::int64_t rows = 0, first_empty_line = 0;
-  std::uint64_t next_index = 0;
+  std::optional<std::uint64_t> index;
   bool warned = false;
   do {
     const text_row& row = reader.row();
     if (row.cells.empty()) {
-      first_empty_line = first_empty_line == 0 ? row.line : first_empty_line;
+      // That is how pandas and spreadsheets write a row of missing values.
+      if (first_empty_line == 0 && (row.indent > 0 || first.cells.size() == 1)) first_empty_line = row.line;
       continue;
     }
     if (first_empty_line != 0 && !std::exchange(warned, true)) {
-      doubts.push_back(formatted("line {} has only empty cells, and was skipped", first_empty_line));
+      doubts.push_back(formatted("line {} is empty, and was skipped", first_empty_line));
     }
-    for (std::size_t cell = 0; cell < row.cells.size(); ++cell) {
-      const std::optional<written_number> number = row.number(cell, layout.decimal_mark);
-      if (row.cells[cell].empty())
-        refuse("line {}: cell {} is empty; write nan for a missing value", row.line, row.indent + cell + 1);
-      if (!number) refuse("line {}: {} is not a number", row.line, quoted_excerpt(row.cells[cell]));
-      if (cell >= skipped) {
-        take(*number, row.line);
-      } else if (!number->integer || (rows > 0 && *number->integer != next_index)) {
-        refuse("line {}: the first column has no name, but {} does not number the row", row.line,
+    if (layout.indexed) {
+      const auto previous = std::exchange(index, number_at(row, 0, layout.decimal_mark).integer);
+      if (!index || (previous && *index != *previous + 1)) {
+        refuse("line {}: expected the first column to count the rows, but it has {}", row.line,
                quoted_excerpt(row.cells[0]));
-      } else {
-        next_index = *number->integer + 1;
       }
     }
-    if (row.cells.size() != first.cells.size()) {
-      refuse("line {} has {}, and line {} has {}", row.line, counted(std::ssize(row.cells), "value"), first.line,
-             first.cells.size());
+    for (std::size_t cell = skipped; cell < row.cells.size(); ++cell) {
+      take(number_at(row, cell, layout.decimal_mark), row.line);
     }
-    if (row.indent != first.indent) refuse("line {} and line {} start in different columns", row.line, first.line);
+    check_columns(row, first);
     ++rows;
   } while (reader.advance());
   return {rows, first.cells.size() - skipped};

@@ -47,7 +47,7 @@ __global__ void fill(unsigned char* out, ks::dtype type, std::int64_t count, dou
 
 class arena {
  public:
-  arena() {
+  explicit arena(std::string only) : only_(std::move(only)) {
     require(cudaMalloc(&memory_, 2 * gib + 4));
     require(cudaDeviceGetAttribute(&multiprocessors_, cudaDevAttrMultiProcessorCount, 0));
   }
@@ -76,6 +76,7 @@ class arena {
 
   template <class Job>
   void measure(const std::string& name, std::int64_t bytes, const Job& job) const {
+    if (!only_.empty() && name != only_) return;
     const double gigabytes = static_cast<double>(bytes) / 1e9;
     report_figure(name, gigabytes / median_seconds(runs, job), "GB/s", "a kernel that only reads",
                   gigabytes / read_seconds(bytes));
@@ -90,14 +91,16 @@ class arena {
   }
 
  private:
+  std::string only_;
   unsigned char* memory_ = nullptr;
   int multiprocessors_ = 0;
 };
 
 }  // namespace
 
-int main() {
-  const arena gpu;
+/// An argument picks one job by name, for a profiler.
+int main(int argc, char** argv) {
+  const arena gpu(argc > 1 ? argv[1] : "");
   for (const ks::dtype type : {ks::dtype::f32, ks::dtype::f16, ks::dtype::bf16, ks::dtype::e4m3fn}) {
     const std::string name = ks::info(type).name;
     const std::int64_t count = gib * 8 / ks::info(type).bits;

@@ -77,7 +77,7 @@ struct comparison_state {
     if (error == 0) return;
     absolute.merge({error, pair});
     relative.merge({error / pair.magnitude(), pair});
-    ulp.merge({error / rule.ulp_at(pair.magnitude()), pair});
+    ulp.merge({error / rule.ulps.step_at(pair.magnitude()), pair});
   }
 
   KS_HOST_DEVICE void add_mismatch(const element_pair& pair, bool poisoned) {

@@ -6,6 +6,28 @@
 
 namespace kernelscope {
 
+/// The values that a dtype can hold. Integers have all three at 1.
+struct value_grid {
+  /// The distance between neighbours is this times their power of two, which is held between the two limits.
+  double step_of_one = 1;
+  double lowest_binade = 1;
+  double highest_binade = 1;
+
+  KS_HOST_DEVICE double binade_of(double magnitude) const {
+    const auto binade = detail::bit_cast<double>(detail::bit_cast<std::uint64_t>(magnitude) >> 52 << 52);
+    return binade < lowest_binade ? lowest_binade : binade > highest_binade ? highest_binade : binade;
+  }
+
+  KS_HOST_DEVICE double step_at(double magnitude) const { return step_of_one * binade_of(magnitude); }
+
+  /// Rounds as a framework does: to f32, and then to a grid no finer than that. Far less code than `encode`.
+  KS_HOST_DEVICE double rounded(double magnitude) const {
+    const double single = static_cast<float>(magnitude), shifter = step_at(single) * 0x1p52;
+    const double result = single + shifter - shifter;
+    return result < 2 * highest_binade ? result : detail::infinity();
+  }
+};
+
 /// A `tolerance`, settled for one pair of dtypes.
 struct match_rule {
   double rtol = 0;
@@ -13,12 +35,11 @@ struct match_rule {
   /// Adds this many times the reference's typical magnitude to `atol`, which the backend does with `at_scale`.
   double atol_per_scale = 0;
   bool equal_nan = false;
-  /// Each step of the test is rounded to this type.
-  dtype arithmetic = dtype::f64;
-  /// A ULP is `ulp_of_one` times the value's power of two, held between these limits. Integers have all three at 1.
-  double ulp_of_one = 1;
-  double lowest_binade = 1;
-  double highest_binade = 1;
+  /// Whether each step of the test is rounded to `arithmetic`.
+  bool rounds = false;
+  value_grid arithmetic;
+  /// That of the coarser dtype, whose steps are the ULPs.
+  value_grid ulps;
   /// Sums are taken of values times this power of two, which keeps the squares of extreme f64 values in range.
   double unit = 1;
 
@@ -29,17 +50,9 @@ struct match_rule {
     return result;
   }
 
-  KS_HOST_DEVICE double ulp_at(double magnitude) const {
-    const auto binade = detail::bit_cast<double>(detail::bit_cast<std::uint64_t>(magnitude) >> 52 << 52);
-    return ulp_of_one * (binade < lowest_binade ? lowest_binade : binade > highest_binade ? highest_binade : binade);
-  }
-
   /// Both arguments are magnitudes, of finite elements.
   KS_HOST_DEVICE bool allows(double error, double reference) const {
-    return arithmetic == dtype::f64 ? allows_in_f64(error, reference) : allows_rounded(error, reference);
-  }
-
-  KS_HOST_DEVICE bool allows_in_f64(double error, double reference) const {
+    if (rounds) return allows_rounded(error, reference);
 #if defined(__CUDA_ARCH__)
     return error <= atol + __dmul_rn(rtol, reference);  // Not fused, so that it rounds as the host does.
 #else
@@ -50,23 +63,20 @@ struct match_rule {
   /// Fast paths test against these slightly tighter limits, and leave what comes closer to `allows`.
   KS_HOST_DEVICE double sure_rtol() const { return rtol * sure_share(); }
   KS_HOST_DEVICE double sure_atol() const {
-    const double lost = arithmetic == dtype::f64 ? 0 : decode(arithmetic, 1);
+    const double lost = rounds ? arithmetic.step_at(0) : 0;
     return atol * sure_share() > lost ? atol * sure_share() - lost : 0;
   }
 
  private:
   KS_HOST_DEVICE double sure_share() const {
-    const int bits = info(arithmetic).mantissa_bits;
-    return bits < 3 ? 0 : 1 - detail::power_of_two(bits < 23 ? 2 - bits : -20);
-  }
-
-  KS_HOST_DEVICE double rounded(double value) const {
-    return decode(arithmetic, encode(arithmetic, static_cast<float>(value)));
+    const double margin = 0x1p-20 + (rounds ? 4 * arithmetic.step_of_one : 0);
+    return margin < 1 ? 1 - margin : 0;
   }
 
   KS_HOST_DEVICE bool allows_rounded(double error, double reference) const {
-    const double allowed = rounded(static_cast<float>(atol) + rounded(static_cast<float>(rtol) * reference));
-    return error == 0 || (rounded(error) <= allowed && rounded(error) < detail::infinity());
+    const double allowed =
+        arithmetic.rounded(static_cast<float>(atol) + arithmetic.rounded(static_cast<float>(rtol) * reference));
+    return error == 0 || (arithmetic.rounded(error) <= allowed && arithmetic.rounded(error) < detail::infinity());
   }
 };
 

@@ -1,14 +1,19 @@
 #include "backend/tiling.hpp"
 
+#include <algorithm>
 #include <bit>
+#include <cstdlib>
 
 namespace kernelscope {
 namespace {
 
-/// A block of 256 threads then reads squares of 64 by 64 elements, for tiles of 16.
+/// A block then reads patches whose sides are both a cache line or more.
 constexpr int cross_lane_bits = 6;
 /// A shorter axis would leave too many lanes idle.
 constexpr std::int64_t shortest_cross_axis = 32;
+/// In a shorter row, most warps would hold a partial tile and gain nothing from a lead.
+constexpr std::int64_t shortest_led_row = 256;
+constexpr int vector_bytes = 16;
 constexpr std::int64_t tile_limit = std::int64_t{1} << 31;
 
 std::int64_t groups_of(std::int64_t length, std::int64_t group) { return (length + group - 1) / group; }
@@ -19,8 +24,25 @@ distance times(const distance& step, std::int64_t count) {
   return result;
 }
 
-bool is_plain(const layout& tensor) {
-  return tensor.is_contiguous() && reinterpret_cast<std::uintptr_t>(tensor.data) % 16 == 0;
+/// Whether an element, `back` before the first, would lie on a multiple of `bytes`.
+bool is_aligned(const layout& tensor, int bytes, int back = 0) {
+  return (reinterpret_cast<std::uintptr_t>(tensor.data) - back * tensor.bits / 8) % bytes == 0;
+}
+
+bool is_plain(const layout& tensor) { return tensor.is_contiguous() && is_aligned(tensor, vector_bytes); }
+
+/// Aligns the rows of both tensors if it can, and otherwise those of the first.
+int lead_for(const layout_pair& tensors, int group_length) {
+  const auto& [first, second] = tensors;
+  const bool aligned = is_aligned(first, vector_bytes) && is_aligned(second, vector_bytes);
+  if (aligned || first.strides[first.rank - 1] != 1 || first.shape[first.rank - 1] < shortest_led_row) return 0;
+  int chosen = 0;
+  for (int lead = group_length - 1; lead >= 0; --lead) {
+    if (!is_aligned(first, vector_bytes, lead)) continue;
+    chosen = lead;
+    if (is_aligned(second, vector_bytes, lead)) break;
+  }
+  return chosen;
 }
 
 int cross_axis(const layout& second) {
@@ -35,6 +57,7 @@ int cross_axis(const layout& second) {
 
 std::optional<tiling> make_tiling(const layout_pair& tensors, int tile_length, int group_length) {
   const auto& [first, second] = tensors;
+  if (!is_aligned(first, first.bits / 8) || !is_aligned(second, second.bits / 8)) return std::nullopt;
   const int row = first.rank - 1, cross = cross_axis(second);
   distance steps[max_rank];
   for (std::int64_t axis = row, flat = 1; axis >= 0; flat *= first.shape[axis--]) {
@@ -44,7 +67,9 @@ std::optional<tiling> make_tiling(const layout_pair& tensors, int tile_length, i
   tiling plan;
   plan.tile_length = tile_length;
   plan.group_bits = std::countr_zero(static_cast<unsigned>(group_length));
-  plan.row_length = first.shape[row];
+  plan.lead = lead_for(tensors, group_length);
+  plan.origin = times(steps[row], -plan.lead);
+  const std::int64_t row_length = first.shape[row] + plan.lead;
   plan.element_step = steps[row];
   std::int64_t row_lanes = 1;
   if (cross >= 0) {
@@ -52,17 +77,19 @@ std::optional<tiling> make_tiling(const layout_pair& tensors, int tile_length, i
     plan.lane_bits = cross_lane_bits;
     plan.lane_step = steps[cross];
   } else {
-    while (plan.lane_bits < row_lane_bits && (tile_length << plan.lane_bits) < plan.row_length) ++plan.lane_bits;
+    while (plan.lane_bits < row_lane_bits && (tile_length << plan.lane_bits) < row_length) ++plan.lane_bits;
     row_lanes <<= plan.lane_bits;
     plan.lane_step = times(steps[row], group_length);
   }
   plan.group_step = times(steps[row], row_lanes * group_length);
+  if (std::max(std::abs(plan.group_step.first), std::abs(plan.group_step.second)) >= tile_limit) return std::nullopt;
 
   std::int64_t tiles = std::int64_t{1} << plan.lane_bits;
   const auto add_digit = [&](int axis, std::int64_t elements_per_step) {
-    const std::int64_t radix = groups_of(first.shape[axis], elements_per_step);
-    plan.digits[plan.digit_count++] = {static_cast<std::uint32_t>(radix), times(steps[axis], elements_per_step)};
-    tiles = radix >= tile_limit || tiles >= tile_limit ? tile_limit : tiles * radix;
+    const std::int64_t radix =
+        std::min(groups_of(axis == row ? row_length : first.shape[axis], elements_per_step), tile_limit);
+    plan.digits[plan.digit_count++] = {divider<std::uint32_t>(radix), times(steps[axis], elements_per_step)};
+    tiles = std::min(tiles * radix, tile_limit);
   };
   add_digit(row, row_lanes * tile_length);
   if (cross >= 0) add_digit(cross, std::int64_t{1} << cross_lane_bits);
@@ -70,8 +97,10 @@ std::optional<tiling> make_tiling(const layout_pair& tensors, int tile_length, i
     if (axis != cross) add_digit(axis, 1);
   }
   if (tiles >= tile_limit) return std::nullopt;
+  plan.last_segment = plan.digits[0].radix.divisor() - 1;
+  plan.last_length = static_cast<int>(row_length - plan.last_segment * row_lanes * tile_length);
   plan.tiles = static_cast<std::uint32_t>(tiles);
-  if (is_plain(first) && is_plain(second)) {
+  if (is_plain(first) && is_plain(second) && plan.lead == 0) {
     plan.plain_tiles = static_cast<std::uint32_t>(first.size / (tile_length << row_lane_bits) << row_lane_bits);
   }
   return plan;

@@ -27,6 +27,13 @@ dtype coarser(dtype a, dtype b) {
   return info(a).mantissa_bits < info(b).mantissa_bits ? a : b;
 }
 
+value_grid grid_of(dtype type) {
+  if (!is_floating(type)) return {};
+  const dtype_info format = info(type);
+  return {std::ldexp(1.0, -format.mantissa_bits), std::ldexp(1.0, (format.mantissa_bits > 0 ? 1 : 0) - format.bias),
+          std::ldexp(1.0, std::ilogb(decode(type, detail::largest_finite_code(format))))};
+}
+
 double smallest_step(dtype type) { return is_floating(type) ? decode(type, 1) : 0; }
 
 double checked(const char* name, double value) {
@@ -37,25 +44,26 @@ double checked(const char* name, double value) {
 }  // namespace
 
 settled_tolerance settle(const tolerance& limits, dtype reference, dtype run) {
-  settled_tolerance result{{.equal_nan = limits.equal_nan, .arithmetic = limits.arithmetic.value_or(dtype::f64)},
+  const dtype arithmetic = limits.arithmetic.value_or(dtype::f64);
+  if (info(arithmetic).specials != special_values::ieee) {
+    fail("compare", "the tolerance's arithmetic is {}; expected f64, f32, f16, bf16 or e5m2", info(arithmetic).name);
+  }
+  settled_tolerance result{{.equal_nan = limits.equal_nan,
+                            .rounds = arithmetic != dtype::f64,
+                            .arithmetic = grid_of(arithmetic),
+                            .ulps = grid_of(coarser(reference, run))},
                            detail::infinity()};
   match_rule& rule = result.rule;
-  if (!is_floating(rule.arithmetic)) {
-    fail("compare", "the tolerance's arithmetic is {}; expected a float type", info(rule.arithmetic).name);
-  }
   const dtype_info format = info(coarser(reference, run));
   const bool floating = format.kind == dtype_kind::floating;
-  if (floating) {
-    rule.ulp_of_one = std::ldexp(1.0, -format.mantissa_bits);
-    rule.lowest_binade = std::ldexp(1.0, (format.mantissa_bits > 0 ? 1 : 0) - format.bias);
-    rule.highest_binade = 0x1p1023;
-  }
+  // The reference may lie beyond the coarser type's range, and its ULPs go on there.
+  if (floating) rule.ulps.highest_binade = grid_of(dtype::f64).highest_binade;
   if (limits.rtol || limits.atol) {
     rule.rtol = checked("rtol", limits.rtol.value_or(0));
     rule.atol = checked("atol", limits.atol.value_or(0));
   } else if (floating) {
     const allowance allowed = format.bits > 16 ? wide_allowance : format.bits > 8 ? half_allowance : narrow_allowance;
-    const double roundoff = std::min(rule.ulp_of_one / 2, largest_roundoff);
+    const double roundoff = std::min(rule.ulps.step_of_one / 2, largest_roundoff);
     rule.rtol = rule.atol_per_scale = allowed.element * roundoff;
     // Values below a type's range may round to zero one by one. The L2 limit refuses a tensor where all have.
     rule.atol = std::max(smallest_step(reference), smallest_step(run)) / 2;

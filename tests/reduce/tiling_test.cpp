@@ -9,18 +9,20 @@ namespace ks = kernelscope;
 
 TEST(tiling, covers_every_element_once_and_in_order) {
   std::mt19937 random(1);
-  const char anywhere = 0;
+  alignas(16) const char anywhere[16] = {};
   const int lengths[] = {1, 3, 16, 33, 64, 70, 515, 1100};
   for (int round = 0; round < 150; ++round) {
     const ks::dims shape{1 + random() % 3, lengths[random() % 6], lengths[random() % 8]};
     const ks::dims row_major{1 << 20, 1200, 1}, column_major{1 << 20, 1, 80};
-    const ks::layout_pair tensors = ks::collapse(ks::view(&anywhere, shape, row_major),
-                                                 ks::view(&anywhere, shape, round % 2 == 0 ? row_major : column_major));
-    const ks::tiling plan = *ks::make_tiling(tensors, 16 << round % 3 / 2, 4 << random() % 3);
+    const ks::layout_pair tensors =
+        ks::collapse(ks::view(anywhere + round % 5, shape, row_major),
+                     ks::view(anywhere + round % 5, shape, round % 2 == 0 ? row_major : column_major));
+    const ks::tiling plan = *ks::make_tiling(tensors, 16 << round % 3, 4 << random() % 3);
     std::vector<int> visits(tensors.first.size);
     for (std::uint32_t number = 0; number < plan.tiles; ++number) {
       const ks::tile at = plan.locate(number);
-      for (std::int64_t i = 0, previous = -1; i < at.count; ++i) {
+      for (std::int64_t i = 0, previous = -1; i < 64; ++i) {
+        if ((at.inside >> i & 1) == 0) continue;
         const ks::distance element = plan.element(at, static_cast<int>(i));
         ASSERT_TRUE(element.flat > previous && element.first == tensors.first.offset_of(element.flat) &&
                     element.second == tensors.second.offset_of(element.flat));

@@ -43,8 +43,8 @@ comparison_block compare_block(const double* reference, const double* run, std::
                                double* relative, double* ulp) {
   const doubles d;
   const auto zero = hn::Zero(d), exponent_bits = hn::Set(d, detail::infinity());
-  const auto lowest = hn::Set(d, rule.lowest_binade), highest = hn::Set(d, rule.highest_binade);
-  const auto steps = hn::Set(d, 0.5 / rule.ulp_of_one), sure_rtol = hn::Set(d, rule.sure_rtol());
+  const auto lowest = hn::Set(d, rule.ulps.lowest_binade), highest = hn::Set(d, rule.ulps.highest_binade);
+  const auto steps = hn::Set(d, 0.5 / rule.ulps.step_of_one), sure_rtol = hn::Set(d, rule.sure_rtol());
   auto error_squares = zero, reference_squares = zero, run_squares = zero, products = zero;
   auto most_absolute = zero, most_relative = zero, most_ulp = zero, excess = zero;
   for (std::int64_t i = 0; i < count; i += hn::Lanes(d)) {

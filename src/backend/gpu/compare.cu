@@ -1,24 +1,21 @@
 #include "backend/gpu/block_merge.cuh"
-#include "backend/gpu/tile_values.cuh"
+#include "backend/gpu/compare_tile.cuh"
 #include "backend/reduce.hpp"
-#include "backend/tiling.hpp"
 
-// The tiled kernel measures each tile in f32 and adds the sums in f64. It only remembers which tiles hold the largest
-// errors, and measures those elements exactly at the end. A tile that holds NaN, infinity or values whose squares leave
-// f32's range goes element by element through the exact accumulator. Verdicts near a limit are always reached in f64.
+// The tiled kernel measures each tile in f32 and adds the sums in f64. A tile that f32 cannot do justice to, or that
+// may hold a mismatch, is read again element by element in f64, so verdicts are those of the host. The largest errors
+// are ranked by tile, and measured in f64 at the end.
 
 namespace kernelscope::gpu {
 namespace {
 
-constexpr int tile_length = 16;
-/// Below these, a tile's squares may have vanished in f32.
-constexpr float smallest_safe_squares = 0x1p-80F;
-constexpr float smallest_safe_error = 0x1p-50F;
+/// Two such blocks on a multiprocessor leave each thread the 80 registers that it needs.
+constexpr int threads = 384;
+static_assert(threads >= scale_samples);
 
 /// Each block takes the same sample. That costs less than a kernel before this one would.
 __device__ __noinline__ double block_scale(const layout& reference) {
-  static_assert(scale_samples == reduce_threads);
-  const int key = scale_key(reference, static_cast<int>(threadIdx.x));
+  const int key = threadIdx.x < scale_samples ? scale_key(reference, static_cast<int>(threadIdx.x)) : 0;
   return kernelscope::typical_magnitude(
       [&](int low, int high) { return __syncthreads_count(key >= low && key <= high); });
 }
@@ -29,218 +26,183 @@ struct job {
   /// Receives the scale, in pinned memory.
   double* scale;
 
-  /// Every thread of the block must call it.
-  __device__ double settle_atol() const {
-    if (rule.atol_per_scale == 0) return rule.atol;
-    const double found = block_scale(tensors.first);
-    if (blockIdx.x == 0 && threadIdx.x == 0) *scale = found;
-    return rule.at_scale(found).atol;
-  }
-
-  __device__ match_rule rule_with(double atol) const {
-    match_rule result = rule;
-    result.atol = atol;
-    return result;
+  /// The rule at the reference's scale, in shared memory. Every thread of the block must call it.
+  __device__ __forceinline__ const match_rule& settle_rule() const {
+    __shared__ __align__(8) state_words<match_rule> storage;
+    auto& settled = reinterpret_cast<match_rule&>(storage);
+    const double found = rule.atol_per_scale == 0 ? 0 : block_scale(tensors.first);
+    if (threadIdx.x == 0) settled = rule.at_scale(found);
+    if (threadIdx.x == 0 && blockIdx.x == 0) *scale = found;
+    __syncthreads();
+    return settled;
   }
 };
 
-__device__ __noinline__ void add_exactly(comparison_state& result, const job& work, const tiling& plan, double atol,
-                                         std::uint32_t number) {
-  const auto& [reference, run] = work.tensors;
-  const match_rule rule = work.rule_with(atol);
-  const tile at = plan.locate(number);
-  for (int i = 0; i < at.count; ++i) {
-    const distance element = plan.element(at, i);
-    result.add(rule, reference.type, reference.code_at_offset(element.first), run.type,
-               run.code_at_offset(element.second), element.flat);
-  }
-}
+/// The largest errors, and then the first mismatch, which scores 1 like every other.
+constexpr int first_mismatch = error_kinds;
+constexpr int record_kinds = error_kinds + 1;
 
-__device__ __noinline__ void offer_exactly(comparison_state& state, const job& work, const tiling& plan,
-                                           std::uint32_t number, int position, bool is_mismatch) {
-  const auto& [reference, run] = work.tensors;
-  const distance element = plan.element(plan.locate(number), position);
-  const element_pair pair{{decode(reference.type, reference.code_at_offset(element.first))},
-                          {decode(run.type, run.code_at_offset(element.second))},
-                          element.flat};
-  state.offer(work.rule, pair);
-  if (is_mismatch) state.offer_first_mismatch(pair);
-}
+/// An element's score for each record, in f64 and in the units of `tile_errors`. It has none unless that is above 0.
+struct verdict {
+  double x, y;
+  const match_rule& rule;
 
-enum error_kind { absolute, relative, ulp, error_kinds };
+  __device__ bool is_finite() const { return fabs(x) + fabs(y) < INFINITY; }
 
-struct errors {
-  float of[error_kinds];
-};
-
-/// These only rank elements, so the ULP error lacks a constant factor. 0 / 0 gives NaN, which no maximum picks up.
-__device__ __forceinline__ errors rank_errors(float x, float y, float twice_inverse_lowest_binade) {
-  const float error = fabsf(y - x);
-  float inverse;
-#if defined(KS_BACKEND_HIP)
-  inverse = __builtin_amdgcn_rcpf(fabsf(x));
-#else
-  asm("rcp.approx.ftz.f32 %0, %1;" : "=f"(inverse) : "f"(fabsf(x)));
-#endif
-  // Inverting the exponent bits of 2^e gives 2 / 2^e.
-  const float inverse_binade = fminf(__uint_as_float(~__float_as_uint(x) & 0x7F800000), twice_inverse_lowest_binade);
-  return {{error, error * inverse, error * inverse_binade}};
-}
-
-template <dtype Reference, dtype Run>
-struct tile_pair {
-  static constexpr int group_length =
-      vector_length<Reference> > vector_length<Run> ? vector_length<Reference> : vector_length<Run>;
-
-  tile_values<Reference, tile_length, group_length> x;
-  tile_values<Run, tile_length, group_length> y;
-
-  int count = tile_length;
-
-  /// Both are padded with zeros, which add nothing to any sum or error.
-  __device__ __forceinline__ tile_pair(const layout_pair& tensors, const tiling& plan, std::uint32_t number) {
-    if (number < plan.plain_tiles) {
-      x.load_plain(tensors.first, number);
-      y.load_plain(tensors.second, number);
-      return;
+  __device__ __forceinline__ double score(int kind) const {
+    const double error = fabs(y - x);
+    if (kind == first_mismatch) {
+      return (is_finite() ? rule.allows(error, fabs(x)) : x == y || (x != x && y != y && rule.equal_nan)) ? 0 : 1;
     }
-    const tile at = plan.locate(number);
-    count = at.count;
-    x.load(tensors.first, at.start.first, plan.element_step.first, plan.group_step.first, count);
-    y.load(tensors.second, at.start.second, plan.element_step.second, plan.group_step.second, count);
+    if (!is_finite() || error == 0) return 0;
+    return kind == absolute ? error : error / (kind == relative ? fabs(x) : rule.ulps.binade_of(fabs(x)) / 2);
   }
 };
 
-struct tile_sums {
-  float error_squares, reference_squares, run_squares, products, excess;
-  errors largest;
+/// What a thread, and then a block, has seen.
+struct tally {
+  error_sums sums;
+  std::int64_t finite = 0, mismatches = 0, nonfinite = 0, poisoned = 0;
+  several<best<double, std::uint32_t>, record_kinds> records;
+
+  __device__ void merge(const tally& other) {
+    sums.merge(other.sums);
+    finite += other.finite, mismatches += other.mismatches, nonfinite += other.nonfinite, poisoned += other.poisoned;
+    records.merge(other.records);
+  }
 };
 
-template <dtype Reference, dtype Run>
-__device__ __forceinline__ tile_sums sum_tile(const tile_pair<Reference, Run>& pair, float sure_rtol,
-                                              float binade_limit) {
-  tile_sums t{};
-#pragma unroll
-  for (int i = 0; i < tile_length; ++i) {
-    const float x = pair.x[i], y = pair.y[i];
-    const errors found = rank_errors(x, y, binade_limit);
-    t.error_squares = fmaf(found.of[absolute], found.of[absolute], t.error_squares);
-    t.reference_squares = fmaf(x, x, t.reference_squares);
-    t.run_squares = fmaf(y, y, t.run_squares);
-    t.products = fmaf(x, y, t.products);
-    t.excess = fmaxf(t.excess, fmaf(-sure_rtol, fabsf(x), found.of[absolute]));
-#pragma unroll
-    for (int kind = 0; kind < error_kinds; ++kind) t.largest.of[kind] = fmaxf(t.largest.of[kind], found.of[kind]);
-  }
-  return t;
-}
-
-template <dtype Reference, dtype Run>
-__device__ __forceinline__ bool needs_exact_path(const tile_pair<Reference, Run>& pair, const tile_sums& t) {
-  bool needed = !(t.reference_squares + t.run_squares + t.error_squares < INFINITY);
-  if constexpr (has_wide_range<Reference>) {
-    // The reciprocal of a subnormal is infinite too.
-    needed |= t.largest.of[relative] + t.largest.of[ulp] == INFINITY;
-    needed |= t.reference_squares < smallest_safe_squares && !pair.x.is_zero();
-  }
-  if constexpr (has_wide_range<Run>) needed |= t.run_squares < smallest_safe_squares && !pair.y.is_zero();
-  if constexpr (has_wide_range<Reference> || has_wide_range<Run>) {
-    needed |= t.largest.of[absolute] < smallest_safe_error && t.largest.of[absolute] > 0;
-  }
-  return needed;
-}
-
-struct mismatches {
-  std::uint32_t count = 0, poisoned = 0, first_number = 0;
-  int first_position = 0;
-};
-
-template <dtype Reference, dtype Run>
-__device__ __forceinline__ void judge_tile(mismatches& found, const tile_pair<Reference, Run>& pair,
-                                           const match_rule& rule, std::uint32_t number) {
-  std::uint32_t wrong = 0;
-#pragma unroll
-  for (int i = 0; i < tile_length; ++i) {
-    const double x = pair.x[i], y = pair.y[i];
-    if (rule.allows_in_f64(fabs(y - x), fabs(x))) continue;
-    wrong |= 1U << i;
-    if constexpr (info(Run).bits == 8) found.poisoned += y == decode(Run, poison_code(Run)) ? 1 : 0;
-  }
-  if (found.count == 0) found.first_number = number, found.first_position = __ffs(static_cast<int>(wrong)) - 1;
-  found.count += __popc(wrong);
-}
-
-/// Finds the element behind a thread's best tile, if no other thread of the warp has a better one.
-template <dtype Reference, dtype Run>
-__device__ __forceinline__ void offer_best(comparison_state& state, const job& work, const tiling& plan,
-                                           const best_tile& best, int kind, float binade_limit) {
-  if (best.value != warp_largest(best.value) || best.value == 0) return;
-  const tile_pair<Reference, Run> pair(work.tensors, plan, best.number);
-  int position = 0;
-#pragma unroll
-  for (int i = tile_length - 1; i >= 0; --i) {
-    const errors found = rank_errors(pair.x[i], pair.y[i], binade_limit);
-    if ((kind == absolute ? found.of[absolute] : kind == relative ? found.of[relative] : found.of[ulp]) == best.value)
-      position = i;
-  }
-  offer_exactly(state, work, plan, best.number, position, false);
-}
-
-template <dtype Reference, dtype Run>
-__global__ void __launch_bounds__(reduce_threads, 3)
-    compare_tiles(const KS_GRID_CONSTANT job work, const KS_GRID_CONSTANT tiling plan, comparison_state* results) {
-  const double atol = work.settle_atol();
-  const float sure_rtol = fminf(static_cast<float>(work.rule.sure_rtol()), 1e30F);  // Finite, as it multiplies 0.
-  const auto sure_atol = static_cast<float>(work.rule_with(atol).sure_atol());
-  const auto binade_limit = static_cast<float>(2 / work.rule.lowest_binade);
-
-  const auto is_deferred = [&](const tile_pair<Reference, Run>& pair, const tile_sums& t) {
-    return needs_exact_path(pair, t) || (t.excess > sure_atol && work.rule.arithmetic != dtype::f64);
+/// A thread's `tally` while it loops. What only the exact path touches waits in shared memory, to spare registers.
+struct running_tally {
+  struct rare {
+    std::uint32_t mismatches, nonfinite, poisoned, first_mismatch;
   };
 
+  rare& rarely;
   error_sums sums;
-  std::uint32_t finite_count = 0;
-  mismatches wrong;
-  best_tile best[error_kinds] = {{0}, {0}, {0}};
-  deferred_tiles deferred;
-  for (std::uint32_t number = first_tile(); number < plan.tiles; number += tile_stride()) {
-    const tile_pair<Reference, Run> pair(work.tensors, plan, number);
-    const tile_sums t = sum_tile(pair, sure_rtol, binade_limit);
-    if (is_deferred(pair, t)) {
-      deferred.add(number);
-      continue;
-    }
-    if (t.excess > sure_atol) judge_tile(wrong, pair, work.rule_with(atol), number);
-    sums.merge({t.error_squares, t.reference_squares, t.run_squares, t.products});
-    finite_count += pair.count;
-#pragma unroll
-    for (int kind = 0; kind < error_kinds; ++kind) best[kind].offer(t.largest.of[kind], number);
-  }
+  std::uint32_t finite = 0;
+  best<double, std::uint32_t> records[error_kinds] = {{0}, {0}, {0}};
 
-  comparison_state state{sums, finite_count, wrong.count, 0, wrong.poisoned};
-  if (wrong.count > 0) offer_exactly(state, work, plan, wrong.first_number, wrong.first_position, true);
-#pragma unroll 1
-  for (int kind = 0; kind < error_kinds; ++kind) {
-    const best_tile chosen = kind == absolute ? best[absolute] : kind == relative ? best[relative] : best[ulp];
-    offer_best<Reference, Run>(state, work, plan, chosen, kind, binade_limit);
+  __device__ tally finish() const {
+    return {sums,
+            finite,
+            rarely.mismatches,
+            rarely.nonfinite,
+            rarely.poisoned,
+            {{records[absolute],
+              records[relative],
+              records[ulp],
+              {rarely.mismatches > 0 ? 1.0 : 0.0, rarely.first_mismatch}}}};
   }
-  for (std::uint32_t number = deferred.first; number <= deferred.last; number += tile_stride()) {
-    const tile_pair<Reference, Run> pair(work.tensors, plan, number);
-    if (is_deferred(pair, sum_tile(pair, sure_rtol, binade_limit))) add_exactly(state, work, plan, atol, number);
-  }
-  store_block_state(state, results);
+};
+
+template <dtype Reference, dtype Run>
+__device__ __forceinline__ verdict judge(const job& work, const match_rule& rule, const distance& element) {
+  const tile_pair<Reference, Run> reader{};
+  return {reader.x.read(work.tensors.first, element.first), reader.y.read(work.tensors.second, element.second), rule};
 }
 
-__global__ void __launch_bounds__(reduce_threads)
+/// Counts a tile's mismatches, and also measures it if f32 could not.
+template <dtype Reference, dtype Run>
+__device__ __forceinline__ void add_exactly(running_tally& seen, const job& work, const match_rule& rule,
+                                            const tiling& plan, std::uint32_t number, bool measured) {
+  const tile at = plan.locate(number);
+#pragma unroll 1
+  for (auto left = static_cast<std::uint32_t>(at.inside); left != 0; left &= left - 1) {
+    const distance element = plan.element(at, __ffs(static_cast<int>(left)) - 1);
+    const verdict pair = judge<Reference, Run>(work, rule, element);
+    if (pair.score(first_mismatch) > 0) {
+      using code = typename decltype(tile_pair<Reference, Run>::y)::code;
+      if (seen.rarely.mismatches++ == 0) seen.rarely.first_mismatch = number;
+      if (!pair.is_finite()) ++seen.rarely.nonfinite;
+      if (reinterpret_cast<const code*>(work.tensors.second.data)[element.second] == poison_code(Run))
+        ++seen.rarely.poisoned;
+    }
+    if (measured || !pair.is_finite()) continue;
+    seen.sums.merge({(pair.y - pair.x) * (pair.y - pair.x), pair.x * pair.x, pair.y * pair.y, pair.x * pair.y});
+    ++seen.finite;
+#pragma unroll
+    for (int kind = 0; kind < error_kinds; ++kind) seen.records[kind].offer(pair.score(kind), number);
+  }
+}
+
+/// Finds the elements behind the block's records, and writes its result.
+template <dtype Reference, dtype Run>
+__device__ __forceinline__ void finish(const tally& block, const job& work, const match_rule& rule, const tiling& plan,
+                                       comparison_state* results) {
+  several<best<double, std::uint64_t>, record_kinds> found;
+#pragma unroll
+  for (int kind = 0; kind < record_kinds; ++kind) {
+    visit_warp_tiles<threads>(plan, block.records.of[kind].place, [&](const distance& element) {
+      found.of[kind].offer(judge<Reference, Run>(work, rule, element).score(kind), element.flat);
+    });
+  }
+  const auto& records = merge_block<threads>(found).of;
+  __shared__ __align__(8) state_words<comparison_state> storage;
+  auto& result = reinterpret_cast<comparison_state&>(storage);
+  if (threadIdx.x == 0) result = {block.sums, block.finite, block.mismatches, block.nonfinite, block.poisoned};
+  __syncthreads();
+  if (const auto kind = static_cast<int>(threadIdx.x); kind < record_kinds && records[kind].score > 0) {
+    const auto index = static_cast<std::int64_t>(records[kind].place);
+    const verdict at =
+        judge<Reference, Run>(work, rule, {work.tensors.first.offset_of(index), work.tensors.second.offset_of(index)});
+    const element_pair pair{{at.x}, {at.y}, index};
+    if (kind == absolute) result.absolute = {records[kind].score, pair};
+    if (kind == relative) result.relative = {records[kind].score, pair};
+    if (kind == ulp) result.ulp = {records[kind].score / (2 * rule.ulps.step_of_one), pair};
+    if (kind == first_mismatch) result.first_mismatch = pair;
+  }
+  __syncthreads();
+  store_result(result, results);
+}
+
+template <dtype Reference, dtype Run>
+__global__ void __launch_bounds__(threads, 2)
+    compare_tiles(const KS_GRID_CONSTANT job work, const KS_GRID_CONSTANT tiling plan, comparison_state* results) {
+  const auto& [reference, run] = work.tensors;
+  const std::uint32_t stride = gridDim.x * threads, first = blockIdx.x * threads + threadIdx.x;
+  const match_rule& rule = work.settle_rule();
+  const float sure_rtol = fminf(static_cast<float>(rule.sure_rtol()), 1e30F);  // Finite, as it multiplies 0.
+  const auto sure_atol = static_cast<float>(rule.sure_atol()),
+             binade_limit = static_cast<float>(2 / rule.ulps.lowest_binade);
+
+  __shared__ running_tally::rare rare[threads];
+  running_tally seen{rare[threadIdx.x] = {0, 0, 0, ~0U}};
+  for (std::uint32_t number = first; number < plan.tiles; number += stride) {
+    tile_pair<Reference, Run> pair;
+    int count = pair.length;
+    if (number < plan.plain_tiles) {
+      pair.x.load_plain(reference, number);
+      pair.y.load_plain(run, number);
+    } else {
+      const tile at = plan.locate(number);
+      count = __popc(static_cast<std::uint32_t>(at.inside));
+      if (count == 0) continue;
+      pair.x.load(reference, at.start.first, plan.element_step.first, plan.group_step.first, at.inside);
+      pair.y.load(run, at.start.second, plan.element_step.second, plan.group_step.second, at.inside);
+    }
+    const tile_errors t = measure(pair, sure_rtol, binade_limit);
+    const bool sound = is_sound(pair, t);
+    if (sound) {
+      seen.sums.merge({t.error_squares, t.reference_squares, t.run_squares, t.products});
+      seen.finite += count;
+#pragma unroll
+      for (int kind = 0; kind < error_kinds; ++kind) seen.records[kind].offer(t.largest[kind], number);
+    }
+    if (!sound || t.excess > sure_atol) add_exactly<Reference, Run>(seen, work, rule, plan, number, sound);
+  }
+  finish<Reference, Run>(merge_block<threads>(seen.finish()), work, rule, plan, results);
+}
+
+__global__ void __launch_bounds__(threads)
     compare_elements(const KS_GRID_CONSTANT job work, comparison_state* results) {
   const auto& [reference, run] = work.tensors;
-  const match_rule rule = work.rule_with(work.settle_atol());
+  const match_rule& rule = work.settle_rule();
   comparison_state state;
-  for (std::int64_t i = blockIdx.x * reduce_threads + threadIdx.x; i < reference.size;
-       i += gridDim.x * reduce_threads) {
+  for (std::int64_t i = blockIdx.x * threads + threadIdx.x; i < reference.size; i += gridDim.x * threads) {
     state.add(rule, reference.type, reference.code_at(i), run.type, run.code_at(i), i);
   }
-  store_block_state(comparison_state(state), results);
+  store_result(merge_block<threads>(state), results);
 }
 
 __global__ void scale_kernel(const KS_GRID_CONSTANT layout reference, double* scale) {
@@ -250,11 +212,10 @@ __global__ void scale_kernel(const KS_GRID_CONSTANT layout reference, double* sc
 
 template <dtype Reference, dtype Run>
 bool try_tiles(comparison_state& result, const job& work, stream on) {
-  const auto& [reference, run] = work.tensors;
-  if (reference.type != Reference || run.type != Run || !is_element_aligned(reference) || !is_element_aligned(run))
-    return false;
-  const std::optional<tiling> plan = make_tiling(work.tensors, tile_length, tile_pair<Reference, Run>::group_length);
-  if (plan) result = reduce<comparison_state>(compare_tiles<Reference, Run>, plan->tiles, on, work, *plan);
+  using pair = tile_pair<Reference, Run>;
+  if (work.tensors.first.type != Reference || work.tensors.second.type != Run) return false;
+  const std::optional<tiling> plan = make_tiling(work.tensors, pair::length, pair::group_length);
+  if (plan) result = reduce<comparison_state, threads>(compare_tiles<Reference, Run>, plan->tiles, on, work, *plan);
   return plan.has_value();
 }
 
@@ -269,19 +230,18 @@ bool try_common_pairs(comparison_state& result, const job& work, stream on) {
 
 scaled_comparison compare(const layout_pair& tensors, const match_rule& rule, stream on) {
   const scratch scale(sizeof(double));
-  *scale.data<double>() = 0;
   const job work{tensors, rule, scale.data<double>()};
   comparison_state state;
   const bool tiled = rule.unit == 1 && (try_common_pairs<dtype::f16, dtype::bf16, dtype::e4m3fn>(state, work, on) ||
                                         try_tiles<dtype::e5m2, dtype::e5m2>(state, work, on) ||
                                         try_tiles<dtype::bf16, dtype::f32>(state, work, on));
-  if (!tiled) state = reduce<comparison_state>(compare_elements, tensors.first.size, on, work);
+  if (!tiled) state = reduce<comparison_state, threads>(compare_elements, tensors.first.size, on, work);
   return {state, *scale.data<double>()};
 }
 
 double typical_magnitude(const layout& reference, stream on) {
   const scratch scale(sizeof(double));
-  scale_kernel<<<1, reduce_threads, 0, native(on)>>>(reference, scale.data<double>());
+  scale_kernel<<<1, scale_samples, 0, native(on)>>>(reference, scale.data<double>());
   check_launch("sampling the reference");
   synchronize(on);
   return *scale.data<double>();

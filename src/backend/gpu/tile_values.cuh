@@ -8,6 +8,12 @@
 
 namespace kernelscope::gpu {
 
+#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 890
+inline constexpr bool converts_e4m3 = true;
+#else
+inline constexpr bool converts_e4m3 = false;
+#endif
+
 /// Elements in one 16-byte load.
 template <dtype Type>
 inline constexpr int vector_length = 128 / info(Type).bits;
@@ -15,10 +21,6 @@ inline constexpr int vector_length = 128 / info(Type).bits;
 /// Whether squares of the type's values can leave the range of `float`.
 template <dtype Type>
 inline constexpr bool has_wide_range = info(Type).exponent_bits == 8;
-
-inline bool is_element_aligned(const layout& tensor) {
-  return reinterpret_cast<std::uintptr_t>(tensor.data) % (tensor.bits / 8) == 0;
-}
 
 __device__ inline float2 unpack_halves(std::uint32_t pair) {
 #if defined(KS_BACKEND_HIP)
@@ -33,6 +35,15 @@ __device__ inline float2 unpack_halves(std::uint32_t pair) {
 #endif
 }
 
+/// Marks the line to leave the cache first, which was worth two points of bandwidth. Prefetching to L2 cost ten.
+__device__ __forceinline__ uint4 load_once(const uint4* address) {
+#if defined(__CUDA_ARCH__)
+  return __ldcs(address);
+#else
+  return *address;
+#endif
+}
+
 /// A tile's codes, packed in registers. Every index must be known at compile time, or they move to local memory.
 template <dtype Type, int Length, int GroupLength>
 struct tile_values {
@@ -44,50 +55,62 @@ struct tile_values {
 
   std::uint32_t words[Length / per_word];
 
+  using mask = std::conditional_t<(Length > 32), std::uint64_t, std::uint32_t>;
+  static constexpr auto whole = static_cast<mask>(detail::low_bits(Length));
+
   __device__ __forceinline__ void load_plain(const layout& tensor, std::uint32_t number) {
-    load_vectors(reinterpret_cast<const code*>(tensor.data) + plain_start(number, Length, GroupLength),
-                 GroupLength << row_lane_bits);
+    load_vectors(elements(tensor) + plain_start(number, Length, GroupLength), GroupLength << row_lane_bits);
   }
 
-  /// Positions from `count` on are zero.
-  __device__ __forceinline__ void load(const layout& tensor, std::int64_t start, std::int64_t element_step,
-                                       std::int64_t group_step, int count) {
-    const code* source = reinterpret_cast<const code*>(tensor.data) + start;
-    if (count == Length && element_step == 1) {
-      if (reinterpret_cast<std::uintptr_t>(source) % 16 == 0) {
-        load_vectors(source, group_step);
-      } else {
-        load_elements(source, 1, group_step, Length);
-      }
+  /// Positions outside the tensor are zero.
+  __device__ __forceinline__ void load(const layout& tensor, std::int64_t start, int element_step, int group_step,
+                                       mask inside) {
+    const code* source = elements(tensor) + start;
+    if (inside != whole) {
+      load_elements(source, element_step, group_step, inside);
+    } else if (element_step != 1) {
+      load_elements(source, element_step, group_step, whole);
+    } else if (reinterpret_cast<std::uintptr_t>(source) % 16 != 0) {
+      load_elements(source, 1, group_step, whole);
     } else {
-      load_elements(source, element_step, group_step, count);
+      load_vectors(source, group_step);
     }
+  }
+
+  /// One element straight from memory.
+  __device__ __forceinline__ static float read(const layout& tensor, std::int64_t offset) {
+    tile_values one;
+    one.words[0] = elements(tensor)[offset];
+    return one[0];
+  }
+
+  /// Whether `halves` exists.
+  static constexpr bool fits_half =
+      Type == dtype::f16 || Type == dtype::e5m2 || (Type == dtype::e4m3fn && converts_e4m3);
+
+  /// Elements `i` and `i + 1`, for an even `i`, as two f16.
+  __device__ __forceinline__ std::uint32_t halves(int i) const {
+    std::uint32_t word = words[i / per_word];
+    if constexpr (Type == dtype::e5m2) word = __byte_perm(word, 0, i % 4 == 0 ? 0x1404 : 0x3424);
+#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 890
+    if constexpr (Type == dtype::e4m3fn) {
+      asm("cvt.rn.f16x2.e4m3x2 %0, %1;" : "=r"(word) : "h"(static_cast<std::uint16_t>(word >> (i % 4 * 8))));
+    }
+#endif
+    return word;
   }
 
   __device__ __forceinline__ float operator[](int i) const {
     const std::uint32_t word = words[i / per_word];
-    if constexpr (Type == dtype::f32) {
-      return __uint_as_float(word);
-    } else if constexpr (Type == dtype::bf16) {
-      return __uint_as_float(i % 2 == 0 ? word << 16 : word & 0xFFFF0000);
-    } else if constexpr (Type == dtype::f16) {
-      return i % 2 == 0 ? unpack_halves(word).x : unpack_halves(word).y;
-    } else if constexpr (Type == dtype::e5m2) {
-      // It is the high byte of an f16.
-      const float2 pair = unpack_halves(__byte_perm(word, 0, i % 4 < 2 ? 0x1404 : 0x3424));
+    if constexpr (fits_half) {
+      const float2 pair = unpack_halves(halves(i - i % 2));
       return i % 2 == 0 ? pair.x : pair.y;
-    } else {
-      static_assert(Type == dtype::e4m3fn);
-#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 890
-      std::uint32_t halves;
-      asm("cvt.rn.f16x2.e4m3x2 %0, %1;" : "=r"(halves) : "h"(static_cast<std::uint16_t>(word >> (i % 4 / 2 * 16))));
-      return i % 2 == 0 ? unpack_halves(halves).x : unpack_halves(halves).y;
-#else
+    } else if constexpr (Type == dtype::e4m3fn) {
       // Its bits, put in an f32's places, are the value over 2^(127 - 7).
       const std::uint32_t byte = word >> (i % 4 * 8), magnitude = byte & 0x7F;
-      return magnitude == 0x7F ? __uint_as_float(0x7FC00000)
-                               : __uint_as_float((byte & 0x80) << 24 | magnitude << 20) * 0x1p120F;
-#endif
+      return magnitude == 0x7F ? NAN : __uint_as_float((byte & 0x80) << 24 | magnitude << 20) * 0x1p120F;
+    } else {
+      return __uint_as_float(Type == dtype::f32 ? word : i % 2 == 0 ? word << 16 : word & 0xFFFF0000);
     }
   }
 
@@ -101,21 +124,24 @@ struct tile_values {
   }
 
  private:
-  __device__ __forceinline__ void load_vectors(const code* source, std::int64_t group_step) {
+  __device__ static const code* elements(const layout& tensor) { return reinterpret_cast<const code*>(tensor.data); }
+
+  __device__ __forceinline__ void load_vectors(const code* source, int group_step) {
 #pragma unroll
     for (int w = 0; w < Length / per_word; w += 4) {
-      const uint4 vector = reinterpret_cast<const uint4*>(source + w / group_words * group_step)[w % group_words / 4];
+      const uint4 vector = load_once(
+          reinterpret_cast<const uint4*>(source + std::int64_t{group_step} * (w / group_words)) + w % group_words / 4);
       words[w] = vector.x, words[w + 1] = vector.y, words[w + 2] = vector.z, words[w + 3] = vector.w;
     }
   }
 
-  __device__ __forceinline__ void load_elements(const code* source, std::int64_t element_step, std::int64_t group_step,
-                                                int count) {
+  __device__ __forceinline__ void load_elements(const code* source, int element_step, int group_step, mask inside) {
 #pragma unroll
     for (int i = 0; i < Length; ++i) {
-      const std::uint32_t value = i < count ? *source : 0;
+      const code* group = source + static_cast<std::int64_t>(group_step) * (i / GroupLength);
+      const std::uint32_t value =
+          (inside >> i & 1) != 0 ? group[static_cast<std::int64_t>(element_step) * (i % GroupLength)] : 0;
       words[i / per_word] = i % per_word == 0 ? value : words[i / per_word] + (value << (i % per_word * bits));
-      source += (i + 1) % GroupLength == 0 ? group_step - (GroupLength - 1) * element_step : element_step;
     }
   }
 };

@@ -19,6 +19,8 @@ namespace {
 
 /// Two ticks of the events' clock on Hopper: one for the sample and one for the calibration.
 constexpr double event_resolution = 64e-9;
+/// This much more than nothing is work, however slow a tool has made the empty kernel.
+constexpr double always_work_seconds = 0.5e-6;
 constexpr int calibration_samples = 51;
 /// Beyond the callable's own time on the host, for a thread that loses its processor.
 constexpr double gate_grace_seconds = 0.05;
@@ -59,7 +61,8 @@ class gpu_stopwatch final : public stopwatch {
     do {
       readings.push_back(reading(call_and_pause));
     } while (gated_ && readings.size() < 9 && now() - start < warm_up_seconds);
-    return !gated_ || distribution_of(readings).lower_quartile > (3 * around_nothing_ + around_empty_kernel_) / 4;
+    const double line = around_nothing_ + std::min((around_empty_kernel_ - around_nothing_) / 4, always_work_seconds);
+    return !gated_ || distribution_of(readings).lower_quartile > line;
   }
 
   double sample(bool interrupted) override {

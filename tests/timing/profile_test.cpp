@@ -4,10 +4,12 @@
 
 #include <algorithm>
 #include <atomic>
+#include <memory>
 #include <random>
 #include <thread>
 
 #include "kernelscope/devices.hpp"
+#include "ops/profile/biased_lock.hpp"
 #include "ops/profile/fast_clock.hpp"
 #include "ops/profile/histogram.hpp"
 #include "support/expect_error.hpp"
@@ -163,6 +165,34 @@ TEST_F(profile, a_stream_needs_a_gpu) {
   }
   EXPECT_THROW(open(), ks::error);
   EXPECT_EQ(to_string(ks::collect_profile()), "no section was profiled");
+}
+
+TEST_F(profile, a_scope_may_end_on_another_thread) {
+  std::unique_ptr<ks::profile_scope> moving;
+  std::thread([&] { moving = std::make_unique<ks::profile_scope>("coroutine"); }).join();
+  moving.reset();
+  EXPECT_EQ(outline(), "coroutine:1");
+}
+
+TEST(biased_lock, no_increment_is_lost_between_the_owner_and_a_visitor) {
+  constexpr int visits = 500;
+  ks::profiling::biased_lock lock;
+  volatile std::int64_t count = 0;
+  std::atomic<bool> finished = false;
+  std::thread visitor([&] {
+    for (int i = 0; i < visits; ++i) {
+      const std::lock_guard held(lock);
+      count = count + 1;
+    }
+    finished = true;
+  });
+  std::int64_t turns = 0;
+  for (; !finished; ++turns) {
+    const ks::profiling::biased_lock::owner_guard held(lock);
+    count = count + 1;
+  }
+  visitor.join();
+  EXPECT_EQ(count, turns + visits);
 }
 
 TEST(fast_clock, follows_the_systems_clock_and_never_goes_back) {

@@ -1,5 +1,6 @@
 #include "ops/profile/fast_clock.hpp"
 
+#include <cmath>
 #include <fstream>
 #include <string>
 
@@ -22,8 +23,10 @@ std::int64_t fast_clock::read_system_clock() {
   const std::int64_t nanoseconds = now_ns();
   const std::uint64_t after = ticks();
   if (after - before > longest_reading_ticks || after - base_ticks_ < window_ticks) return nanoseconds;
-  if (base_ticks_ != 0)
-    tick_ns_ = static_cast<double>(nanoseconds - base_ns_) / static_cast<double>(after - base_ticks_);
+  if (base_ticks_ != 0) {
+    const double tick_ns = static_cast<double>(nanoseconds - base_ns_) / static_cast<double>(after - base_ticks_);
+    tick_length_ = static_cast<std::uint64_t>(std::ldexp(tick_ns, fraction_bits));
+  }
   base_ticks_ = after;
   base_ns_ = nanoseconds;
   return nanoseconds;

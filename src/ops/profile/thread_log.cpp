@@ -31,7 +31,7 @@ void thread_log::require_startable(std::string_view name) const {
 
 std::uint64_t thread_log::open(std::string_view name, const work& done, const stream* on, bool by_name) {
   const device where = on != nullptr ? device::gpu(gpu::current_device()) : device::host();
-  const std::lock_guard lock(lock_);
+  const biased_lock::owner_guard lock(lock_);
   if (by_name) require_startable(name);
   const auto parent = std::find_if(open_.rbegin(), open_.rend(), [](const section& each) { return !each.orphaned; });
   const call_tree::node_id node =
@@ -52,7 +52,16 @@ std::uint64_t thread_log::open(std::string_view name, const work& done, const st
 }
 
 void thread_log::close_scope(std::uint64_t number) noexcept {
+  const biased_lock::owner_guard lock(lock_);
+  close_numbered(number);
+}
+
+void thread_log::close_scope_from_outside(std::uint64_t number) noexcept {
   const std::lock_guard lock(lock_);
+  close_numbered(number);
+}
+
+inline void thread_log::close_numbered(std::uint64_t number) {
   const std::int64_t end_ns = clock_.now();
   for (std::size_t place = open_.size(); place-- > 0;) {
     if (open_[place].number == number) return close(place, end_ns);
@@ -60,7 +69,7 @@ void thread_log::close_scope(std::uint64_t number) noexcept {
 }
 
 void thread_log::close_by_name(std::string_view name) {
-  const std::lock_guard lock(lock_);
+  const biased_lock::owner_guard lock(lock_);
   const std::int64_t end_ns = clock_.now();
   for (std::size_t place = open_.size(); place-- > 0;) {
     if (open_[place].by_name && open_[place].name == name) return close(place, end_ns);
@@ -133,19 +142,19 @@ inline void thread_log::add_span(const profile_span& span) {
     spans_.push_back(span);
   } else {
     spans_[spans_added_ % most_spans] = span;
-    // The ring outgrows the L2 cache, and taking the lock waits for earlier stores.
+    // The ring outgrows the L2 cache.
     __builtin_prefetch(&spans_[(spans_added_ + 8) % most_spans], 1);
   }
   ++spans_added_;
 }
 
 void thread_log::attach(std::uint64_t thread) {
-  const std::lock_guard lock(lock_);
+  const biased_lock::owner_guard lock(lock_);
   thread_ = thread;
 }
 
 std::vector<std::string> thread_log::detach() {
-  const std::lock_guard lock(lock_);
+  const biased_lock::owner_guard lock(lock_);
   std::vector<std::string> names = names_open_by_name();
   std::erase_if(open_, [](const section& each) { return each.by_name; });
   // A scope can outlive its thread, in a coroutine or a static object.
@@ -162,7 +171,7 @@ std::vector<std::string> thread_log::names_open_by_name() const {
 }
 
 std::vector<std::string> thread_log::open_by_name() {
-  const std::lock_guard lock(lock_);
+  const biased_lock::owner_guard lock(lock_);
   return names_open_by_name();
 }
 

@@ -1,10 +1,9 @@
 #pragma once
 
-#include <atomic>
 #include <deque>
 #include <map>
-#include <thread>
 
+#include "ops/profile/biased_lock.hpp"
 #include "ops/profile/call_tree.hpp"
 #include "ops/profile/fast_clock.hpp"
 #include "ops/profile/stream_interval.hpp"
@@ -21,7 +20,7 @@ struct merged_logs {
   std::vector<std::string> open_names;
 };
 
-/// What one thread has recorded. Its lock is contended only while a profile is being collected.
+/// What one thread has recorded. Only that thread may call it, except where a comment says otherwise.
 class thread_log {
  public:
   static constexpr std::size_t most_rows = 4096;
@@ -33,6 +32,8 @@ class thread_log {
   /// `on` is null for the CPU. Returns the number that closes a scope.
   std::uint64_t open(std::string_view name, const work& done, const stream* on, bool by_name);
   void close_scope(std::uint64_t number) noexcept;
+  /// For any thread: a coroutine can take a scope elsewhere.
+  void close_scope_from_outside(std::uint64_t number) noexcept;
   void close_by_name(std::string_view name);
 
   /// A log passes from a thread that ends to one that starts. `detach` gives the names that were never stopped.
@@ -41,23 +42,12 @@ class thread_log {
 
   std::vector<std::string> open_by_name();
 
-  /// These two must not run at once. The first waits for streams, and does not hold up the log's thread meanwhile.
+  /// For any thread, but not both at once. The first waits for streams, and does not hold up the log's thread
+  /// meanwhile.
   void add_to(merged_logs& all);
   void reset();
 
  private:
-  /// A mutex would cost a scope two more atomic instructions.
-  class spin_lock {
-   public:
-    void lock() {
-      while (held_.exchange(true, std::memory_order_acquire)) std::this_thread::yield();
-    }
-    void unlock() { held_.store(false, std::memory_order_release); }
-
-   private:
-    std::atomic<bool> held_ = false;
-  };
-
   struct section {
     /// Without a constructor, the whole would first be zeroed, by an instruction that is slow to start.
     section(std::uint64_t serial, call_tree::node_id row, const work& amounts, bool named)
@@ -86,6 +76,7 @@ class thread_log {
 
   std::vector<std::string> names_open_by_name() const;
   void require_startable(std::string_view name) const;
+  void close_numbered(std::uint64_t number);
   void close(std::size_t place, std::int64_t end_ns);
   void close_on_stream(section& closing);
   /// False if the stream has not got that far.
@@ -93,7 +84,7 @@ class thread_log {
   void count_untimed(call_tree::node_id node, const std::string& cause);
   void add_span(const profile_span& span);
 
-  spin_lock lock_;
+  biased_lock lock_;
   fast_clock clock_;
   std::uint64_t thread_ = 0;
   std::uint64_t sections_opened_ = 0;

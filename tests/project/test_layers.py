@@ -1,0 +1,57 @@
+import re
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parents[2]
+
+# A layer may use itself and those of a lower level. Layers on one level do not use each other, except that the
+# operations that save a tensor need to bring it to the host.
+LEVELS = {"core": 0, "kernel": 1, "backend": 2, "ops": 3, "io": 3, "trace": 4, "diagnose": 4, "report": 5, "cli": 6}
+PUBLIC_HEADERS = {
+    "core": "codec dims dtype dtype_of error narrow_float scalar stream view",
+    "kernel": "check kernel kernel_log",
+    # Plain structs that a backend fills in.
+    "backend": "devices topology work",
+    "ops": "benchmark buffer compare convert dequantize fill machine print profile summarize",
+    "io": "load save",
+    "trace": "trace",
+    "diagnose": "diff",
+    "cli": "kernelscope testing",
+}
+
+
+def layer_of(path):
+    """For a path as an #include writes it."""
+    parts = Path(path).parts
+    if parts[0] != "kernelscope":
+        return parts[0] if parts[0] in LEVELS else None
+    if parts[1] == "detail":
+        return "core"
+    if len(parts) > 2:
+        return "kernel"
+    layers = [layer for layer, names in PUBLIC_HEADERS.items() if Path(path).stem in names.split()]
+    assert layers, f"{path} belongs to no layer: add it to PUBLIC_HEADERS"
+    return layers[0]
+
+
+def includes():
+    for folder in ("include", "src"):
+        for path in sorted((ROOT / folder).rglob("*.[ch]*")):
+            for included in re.findall(r'^#include [<"](.+)[>"]', path.read_text(), re.M):
+                yield str(path.relative_to(ROOT / folder)), included
+
+
+def test_each_layer_uses_only_those_below_it():
+    checked = [(user, used) for user, used in includes() if layer_of(used) not in (None, layer_of(user))]
+    assert len(checked) > 100
+    assert [(user, used) for user, used in checked if LEVELS[layer_of(used)] >= LEVELS[layer_of(user)]] == []
+
+
+def test_vendor_headers_stay_in_the_gpu_backend_and_the_kernel_layer():
+    users = {user for user, used in includes() if re.match(r"cuda|hip/|nvtx|backend/gpu/", used)}
+    assert users
+    assert [user for user in users if not user.startswith(("backend/gpu/", "kernelscope/kernel"))] == []
+
+
+def test_public_headers_need_only_the_standard_library():
+    used = {used for user, used in includes() if re.fullmatch(r"kernelscope/(detail/)?\w+\.hpp", user)}
+    assert [name for name in used if "/" in name and not name.startswith("kernelscope/")] == []

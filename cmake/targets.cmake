@@ -23,6 +23,16 @@ function(kernelscope_configure_target target)
   endif()
 endfunction()
 
+# Parsing the standard headers is a third of most files' compile time. A compiler cache does better without this.
+function(kernelscope_precompile target)
+  if(CMAKE_CXX_COMPILER_LAUNCHER OR KERNELSCOPE_BACKEND STREQUAL "hip")
+    return()
+  endif()
+  foreach(header IN LISTS ARGN)
+    target_precompile_headers(${target} PRIVATE "$<$<COMPILE_LANGUAGE:CXX>:<${header}$<ANGLE-R>>")
+  endforeach()
+endfunction()
+
 # A program that uses the library as a user's would. One with a .cu source gets its own copy of the GPU runtime.
 function(kernelscope_add_program name)
   add_executable(${name} ${ARGN})

@@ -24,6 +24,8 @@ add_library(kernelscope_objects OBJECT ${sources})
 kernelscope_configure_target(kernelscope_objects)
 target_link_libraries(kernelscope_objects PUBLIC kernelscope_internal kernelscope_gpu_runtime)
 target_compile_options(kernelscope_objects PRIVATE $<$<COMPILE_LANGUAGE:CXX>:-fno-semantic-interposition>)
+kernelscope_precompile(kernelscope_objects algorithm array atomic charconv cmath functional map memory mutex optional
+                       set span stdexcept string unordered_map vector)
 
 add_library(kernelscope SHARED $<TARGET_OBJECTS:kernelscope_objects>)
 add_library(kernelscope::kernelscope ALIAS kernelscope)

@@ -3,15 +3,14 @@ from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[2]
 
-# A layer may use itself and those of a lower level. Layers on one level do not use each other, except that the
-# operations that save a tensor need to bring it to the host.
+# A folder may use itself and those of a lower level. ops and io are one layer; trace and diagnose never meet.
 LEVELS = {"core": 0, "kernel": 1, "backend": 2, "ops": 3, "io": 3, "trace": 4, "diagnose": 4, "report": 5, "cli": 6}
 PUBLIC_HEADERS = {
     "core": "codec dims dtype dtype_of error narrow_float scalar stream view",
     "kernel": "check kernel kernel_log",
-    # Plain structs that a backend fills in.
-    "backend": "devices topology work",
-    "ops": "benchmark buffer compare convert dequantize fill machine print profile summarize",
+    # The backend fills in the first's structs and reads the second's.
+    "backend": "devices dequantize",
+    "ops": "benchmark buffer compare convert fill machine print profile summarize topology work",
     "io": "load save",
     "trace": "trace",
     "diagnose": "diff",
@@ -43,7 +42,8 @@ def includes():
 def test_each_layer_uses_only_those_below_it():
     checked = [(user, used) for user, used in includes() if layer_of(used) not in (None, layer_of(user))]
     assert len(checked) > 100
-    assert [(user, used) for user, used in checked if LEVELS[layer_of(used)] >= LEVELS[layer_of(user)]] == []
+    upward = [(user, used) for user, used in checked if LEVELS[layer_of(used)] >= LEVELS[layer_of(user)]]
+    assert [pair for pair in upward if set(map(layer_of, pair)) != {"ops", "io"}] == []
 
 
 def test_vendor_headers_stay_in_the_gpu_backend_and_the_kernel_layer():

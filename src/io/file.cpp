@@ -54,7 +54,7 @@ tensor_set choose_and_read(const source_ptr& file, const load_options& options) 
     return !extension.empty() &&
            std::find(row.extensions.begin(), row.extensions.end(), extension) != row.extensions.end();
   });
-  const bool named_raw = options.type && (extension == ".bin" || extension == ".raw");
+  const bool raw_extension = extension == ".bin" || extension == ".raw", named_raw = raw_extension && options.type;
   if (held.bytes.empty()) {
     if (by_name == nullptr && !named_raw) throw no_tensors("the file is empty");
     refuse("the file is empty");
@@ -73,7 +73,7 @@ tensor_set choose_and_read(const source_ptr& file, const load_options& options) 
       if (by_text && by_name != nullptr && by_name != by_content) {
         refuse("damaged or truncated: it is no {} file; read as text: {}", extension, first.cause());
       }
-      if (!fits_raw) throw;
+      if (!fits_raw && !(by_text && raw_extension)) throw;
     }
   }
   for (const auto& [start, cause] : other_formats) {

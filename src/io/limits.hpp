@@ -16,7 +16,8 @@ inline constexpr int nesting = 64;
 inline constexpr std::uint64_t pickle_values = 1 << 24;
 /// Of one tensor's name, where nested keys are joined to make it.
 inline constexpr std::uint64_t name_bytes = 1 << 12;
-/// Of anything that cannot be mapped: an inflated member, a decoded tensor, a pipe.
+/// Of anything that cannot be mapped: an inflated member, a decoded tensor, a pipe. It also bounds a broadcast,
+/// which would let a tiny file ask for years of work.
 inline constexpr std::uint64_t heap_bytes = std::uint64_t{64} << 30;
 /// Deflate spends at least two bits on a run of 258 bytes, so a member that claims more is lying.
 inline constexpr std::uint64_t deflate_ratio = 1032;

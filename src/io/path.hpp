@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <string_view>
 
 // Parts of a path, as views of it. <filesystem> would allocate for each, 100,000 times over.
@@ -11,16 +12,19 @@ inline std::string_view file_name(std::string_view path) { return path.substr(pa
 /// With its last slash; empty for a bare name.
 inline std::string_view folder_of(std::string_view path) { return path.substr(0, path.rfind('/') + 1); }
 
-/// With its dot; empty if there is none. In "layer.3" the 3 is part of the name.
+/// With its dot; empty if there is none.
 inline std::string_view extension_of(std::string_view path) {
   const std::string_view name = file_name(path);
-  const std::size_t dot = name.rfind('.');
-  if (dot == 0 || dot == std::string_view::npos) return {};
-  return name.find_first_not_of("0123456789", dot + 1) == std::string_view::npos ? "" : name.substr(dot);
+  return name.substr(std::min(name.rfind('.'), name.size()));
 }
 
+/// Only an extension that tensor files are known to have comes off: "layers.3.attn" is all name.
 inline std::string_view without_extension(std::string_view path) {
-  return path.substr(0, path.size() - extension_of(path).size());
+  for (const std::string_view known : {".safetensors", ".npy", ".npz", ".pt", ".pth", ".ckpt", ".gguf", ".bin", ".raw",
+                                       ".dat", ".txt", ".csv", ".tsv", ".TXT", ".CSV", ".index.json"}) {
+    if (path.ends_with(known) && file_name(path) != known) return path.substr(0, path.size() - known.size());
+  }
+  return path;
 }
 
 }  // namespace kernelscope::io

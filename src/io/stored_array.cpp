@@ -5,6 +5,7 @@
 #include <cstring>
 #include <limits>
 
+#include "io/limits.hpp"
 #include "io/refusal.hpp"
 
 static_assert(std::endian::native == std::endian::little, "the readers map little-endian files as they are");
@@ -101,6 +102,10 @@ stored_tensor describe(std::string name, stored_array array) {
     refuse("strides {} do not fit shape {}", to_string(strides), to_string(array.shape));
   }
   const std::uint64_t needed = empty ? 0 : (reach(array.shape, strides) * array.element.bits() + 7) / 8;
+  if (const std::uint64_t full = packed_bytes(array.shape, array.element); full > needed && full > limits::heap_bytes) {
+    refuse("too large: shape {} repeats its elements past the limit of {} GiB", to_string(array.shape),
+           limits::heap_bytes >> 30);
+  }
   const std::uint64_t rest = array.from->size() - std::min(array.offset, array.from->size());
   const std::uint64_t room = std::min(array.room.value_or(rest), rest);
   if (needed > room) {

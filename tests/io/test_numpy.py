@@ -94,3 +94,11 @@ def test_raw_bytes(tmp_path, load, refusal):
     path.write_bytes(bytes(7))
     assert "not a whole number of f32" in refusal(path, dtype="f32")
     assert "--dtype" in refusal(path)
+
+
+@pytest.mark.parametrize(("dtype", "numpy_name"), [("bf16", "bfloat16"), ("e4m3fn", "float8_e4m3fn")])
+def test_raw_floats_do_not_pass_for_text(tmp_path, load, refusal, assert_same, dtype, numpy_name):
+    array = np.array([0.5, -1.3, 1.7, -2.9], getattr(ml_dtypes, numpy_name))
+    array.tofile(path := tmp_path / "layers.3.attn")
+    assert_same(load(path, dtype=dtype).arrays, {"layers.3.attn": array})
+    assert "--dtype" in refusal(path)

@@ -143,3 +143,9 @@ def test_a_dtype_is_applied_only_if_the_digits_allow_it(text_file, load, assert_
     assert "--dtype was not applied" in loaded.warnings[0]
     assert load(text_file("0.5 -6 1.5 4 3"), dtype="e2m3").arrays["x"].tolist() == [0.5, -6, 1.5, 4, 3]
     assert load(text_file("9007199254740993 1"), dtype="u64").arrays["x"].tolist() == [2**53 + 1, 1]
+
+
+@pytest.mark.parametrize(("form", "warned"), [("%.4f", True), ("%.3g", True), ("%.9g", False), ("%g", False)])
+def test_coarse_printing_is_pointed_out(tmp_path, load, form, warned):
+    np.savetxt(tmp_path / "x.txt", np.random.default_rng(0).standard_normal((8, 8)) / 100, form)
+    assert ["few digits" in warning for warning in load(tmp_path / "x.txt").warnings] == [True] * warned

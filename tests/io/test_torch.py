@@ -140,5 +140,7 @@ def test_limits(tmp_path, refusal):
     assert "repeats its containers" in refusal(tmp_path / "x.pt")
     torch.save({"k" * 4097: torch.ones(1)}, tmp_path / "x.pt")
     assert "limit of 4096 bytes" in refusal(tmp_path / "x.pt")
+    torch.save(torch.ones(1).expand(2**40), tmp_path / "x.pt")
+    assert "limit of 64 GiB" in refusal(tmp_path / "x.pt")
     torch.save(torch.ones([1] * 9), tmp_path / "x.pt")
     assert "rank is limited to 8" in refusal(tmp_path / "x.pt")

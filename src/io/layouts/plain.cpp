@@ -81,13 +81,14 @@ placements place_plain(const std::vector<std::string>& paths) {
     placement file{std::string(stem)};
     if (marks[index] && (marks[index]->whole || all_ranked)) file = {without(stem, *marks[index]), marks[index]->rank};
     if (const auto mark = find_part(file.name)) file.name = std::string(mark->whole);
-    if (paths[index].ends_with(".index.json")) file.name = std::string(without_extension(without_extension(file.name)));
-    extensions[{file.rank, file.name}].insert(extension_of(paths[index]));
+    if (paths[index].ends_with(".index.json")) file.name = std::string(without_extension(file.name));
+    extensions[{file.rank, file.name}].insert(std::string_view(paths[index]).substr(stem.size()));
     placed.emplace_back(std::move(file));
   }
   for (std::size_t index = 0; index < paths.size(); ++index) {
     placement& file = *placed[index];
-    if (extensions[{file.rank, file.name}].size() > 1) file.name += extension_of(paths[index]);
+    if (extensions[{file.rank, file.name}].size() > 1)
+      file.name += paths[index].substr(without_extension(paths[index]).size());
   }
   return placed;
 }

@@ -35,14 +35,23 @@ std::string from_utf16(std::string_view bytes, bool big_endian) {
   return text;
 }
 
-}  // namespace
-
-bool looks_like_text(std::string_view bytes) {
+std::string sample_of(std::string_view bytes) {
   std::string storage;
   const bool wide = find_encoding(bytes) != encoding::narrow;
   const std::size_t length = std::min(bytes.size(), sample_bytes);
-  const std::string_view text = decode_text(bytes.substr(0, wide ? length / 2 * 2 : length), storage);
-  return std::none_of(text.begin(), text.end(), [](unsigned char c) { return c < ' ' && (c < '\t' || c > '\r'); });
+  return std::string(decode_text(bytes.substr(0, wide ? length / 2 * 2 : length), storage));
+}
+
+}  // namespace
+
+bool has_control_characters(std::string_view bytes) {
+  const std::string text = sample_of(bytes);
+  return std::any_of(text.begin(), text.end(), [](unsigned char c) { return c < ' ' && (c < '\t' || c > '\r'); });
+}
+
+bool is_mostly_ascii(std::string_view bytes) {
+  const std::string text = sample_of(bytes);
+  return std::count_if(text.begin(), text.end(), [](unsigned char c) { return c >= 0x80; }) * 4 <= std::ssize(text);
 }
 
 std::string_view decode_text(std::string_view bytes, std::string& storage) {

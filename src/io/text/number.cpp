@@ -53,7 +53,7 @@ std::optional<written_number> parse_hex_float(std::string_view text) {
   double value = 0;
   const auto [end, problem] = std::from_chars(text.data(), text.data() + text.size(), value, std::chars_format::hex);
   if (problem != std::errc() || end != text.data() + text.size()) return {};
-  return {{value, {}, exact}};
+  return {{value, {}, exact, -exact}};
 }
 
 bool accept_group_separator(std::string_view& text, char decimal_mark) {
@@ -96,11 +96,10 @@ std::optional<written_number> parse_decimal(std::string_view text, number_style 
       whole && std::from_chars(plain.data(), plain.data() + plain.size(), integer).ec == std::errc()) {
     number.integer = integer;
   }
-  const std::int64_t magnitude =
-      exponent + std::ssize(plain) - static_cast<std::int64_t>(std::min(plain.find_first_not_of('0'), plain.size()));
+  number.significant_digits = plain.end() - std::find_if(plain.begin(), plain.end(), [](char c) { return c != '0'; });
   plain.append("e").append(std::to_string(exponent));
   if (std::from_chars(plain.data(), plain.data() + plain.size(), number.value).ec != std::errc()) {
-    number.value = magnitude > 0 ? infinity : 0;
+    number.value = exponent + number.significant_digits > 0 ? infinity : 0;
   }
   return number;
 }

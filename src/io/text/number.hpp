@@ -12,6 +12,7 @@ struct written_number {
   std::optional<std::uint64_t> integer;
   /// The last digit counts in units of 10 to this power.
   int last_digit = 0;
+  std::int64_t significant_digits = 0;
 };
 
 struct number_style {

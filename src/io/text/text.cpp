@@ -77,6 +77,34 @@ bool could_be(const written_number& number, dtype type) {
   return std::abs(nearest - number.value) <= half_a_digit * std::pow(10.0, number.last_digit);
 }
 
+/// How much printing may have rounded the values, which a diff would take for a fault of the run.
+class print_rounding {
+ public:
+  void add(const written_number& number) {
+    if (!std::isfinite(number.value)) return;
+    ++count_;
+    squares_ += number.value * number.value;
+    // "%g" drops trailing zeros, so only the most precise values show the format.
+    last_digit_ = std::min(last_digit_, number.last_digit);
+    digits_ = std::max(digits_, number.significant_digits);
+  }
+
+  /// Relative to the values, as a root mean square. Zero where it does not matter or cannot be told.
+  double relative_error() const {
+    constexpr int fewest_values = 32;
+    constexpr double near_f32_noise = 1e-5;
+    if (count_ < fewest_values || last_digit_ == 0 || squares_ == 0) return 0;
+    const double step = std::max(std::pow(10.0, last_digit_) / std::sqrt(squares_ / count_), std::pow(10.0, -digits_));
+    const double error = step / std::sqrt(12.0);
+    return error > near_f32_noise ? error : 0;
+  }
+
+ private:
+  std::int64_t count_ = 0, digits_ = 0;
+  double squares_ = 0;
+  int last_digit_ = 0;
+};
+
 /// The values in 64 bits each: as integers for as long as they all are.
 class value_list {
  public:
@@ -116,20 +144,23 @@ class value_list {
 
 }  // namespace
 
-bool is_text(std::string_view bytes) { return looks_like_text(bytes); }
+// Narrow floats often have no byte below 32, but half of them have the top bit set.
+bool is_text(std::string_view bytes) { return !has_control_characters(bytes) && is_mostly_ascii(bytes); }
 
 tensor_set read_text(const source_ptr& file, const load_options& options) {
   const held_bytes held = file->hold();
-  if (!looks_like_text(held.bytes)) refuse("it has control characters; expected text in ASCII, UTF-8 or UTF-16");
+  if (has_control_characters(held.bytes)) refuse("it has control characters; expected text in ASCII, UTF-8 or UTF-16");
   std::string storage;
   const table_layout layout = find_layout(decode_text(held.bytes, storage), options);
   std::vector<std::string> doubts = layout.doubts;
 
   value_list values;
+  print_rounding rounding;
   // The stated dtype may be meant for the other side of a diff, so it must not change what this file says.
   std::optional<dtype> stated = options.type;
   const dims table = for_each_value(layout, doubts, [&](const written_number& number, std::int64_t line) {
     values.add(number);
+    rounding.add(number);
     if (stated && !could_be(number, *stated)) {
       doubts.push_back(
           formatted("--dtype was not applied: {} on line {} is no {} value", number.value, line, info(*stated).name));
@@ -137,6 +168,11 @@ tensor_set read_text(const source_ptr& file, const load_options& options) {
     }
   });
   if (stated == dtype::i64 && values.type() == dtype::u64) stated.reset();
+
+  if (const double error = rounding.relative_error(); error > 0) {
+    doubts.push_back(formatted(
+        "it has few digits: printing alone may have made a relative error of {:.1g}; print with %.9g", error));
+  }
 
   dims shape;
   for (const std::int64_t length : table) {

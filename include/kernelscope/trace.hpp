@@ -3,6 +3,7 @@
 #include <atomic>
 #include <cstdint>
 #include <memory>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <type_traits>
@@ -69,6 +70,8 @@ void trace_step(stream on = {});
 struct trace_options {
   /// Whether to replace a trace that the folder already holds. Otherwise it is refused.
   bool overwrite = false;
+  /// For a process whose launcher does not say, or says otherwise. A rank given here takes its world size from here too.
+  std::optional<int> rank = {}, world_size = {};
 };
 
 struct trace_outcome {

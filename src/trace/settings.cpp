@@ -66,14 +66,24 @@ void read_watch_settings(settings& result) {
   }
 }
 
+launcher_rank place_of(const trace_options& options) {
+  launcher_rank place = options.rank ? launcher_rank{*options.rank, std::nullopt} : rank_from_launcher();
+  if (options.world_size) place.world_size = options.world_size;
+  if (place.rank < 0) fail("trace", "rank {}; expected 0 or more", place.rank);
+  if (place.world_size && *place.world_size <= place.rank) {
+    fail("trace", "rank {} in a world of size {}; expected a rank below the size", place.rank, *place.world_size);
+  }
+  return place;
+}
+
 }  // namespace
 
-settings settings::from_environment(const std::string& folder) {
+settings settings::from_environment(const std::string& folder, const trace_options& options) {
   constexpr const char* steps = "KERNELSCOPE_TRACE_STEPS";
   settings result;
   result.folder = folder;
-  result.overwrite = is_set_to("KERNELSCOPE_TRACE_OVERWRITE", "1", "0");
-  result.place = rank_from_launcher();
+  result.overwrite = is_set_to("KERNELSCOPE_TRACE_OVERWRITE", "1", "0") || options.overwrite;
+  result.place = place_of(options);
   result.chosen = switches::from_environment();
   result.steps = number_set(environment_value(steps), steps);
   for (const auto& [key, variable] : {std::pair{+io::trace_metadata::names, "KERNELSCOPE_NAMES"},

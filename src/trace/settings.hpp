@@ -5,11 +5,12 @@
 #include <map>
 #include <string>
 
+#include "kernelscope/trace.hpp"
 #include "ops/switches.hpp"
 
 namespace kernelscope::recording {
 
-/// What to record and where. All but the folder comes from the environment.
+/// What to record and where. Most of it comes from the environment.
 struct settings {
   std::string folder;
   bool overwrite = false;
@@ -31,7 +32,7 @@ struct settings {
   bool records_this_rank() const { return chosen.level >= 1 && chosen.ranks.contains(place.rank); }
 
   /// Throws for a malformed value, naming the variable.
-  static settings from_environment(const std::string& folder);
+  static settings from_environment(const std::string& folder, const trace_options& options);
 };
 
 }  // namespace kernelscope::recording

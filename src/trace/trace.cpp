@@ -70,9 +70,8 @@ void start_afresh_in_child() {
 }
 
 /// Under the lock. Null if the environment turns this rank off.
-std::shared_ptr<session> start(const std::string& folder, bool overwrite, bool reports_at_once) {
-  recording::settings chosen = recording::settings::from_environment(folder);
-  chosen.overwrite = chosen.overwrite || overwrite;
+std::shared_ptr<session> start(const std::string& folder, const trace_options& options, bool reports_at_once) {
+  recording::settings chosen = recording::settings::from_environment(folder, options);
   if (chosen.overwrite && chosen.chosen.level >= 1) recording::remove_earlier_trace(chosen);
   if (!chosen.records_this_rank()) return nullptr;
   static std::once_flag once;
@@ -95,7 +94,7 @@ std::shared_ptr<session> recording_session() {
   if (!process.active && !std::exchange(process.has_read_environment, true)) {
     try {
       const std::string folder(environment_value("KERNELSCOPE_TRACE"));
-      if (!folder.empty()) start(folder, false, true);
+      if (!folder.empty()) start(folder, {}, true);
     } catch (const std::exception& failure) {
       recording::report(formatted("{}. This run is NOT traced", failure.what()));
     }
@@ -124,7 +123,7 @@ tracer::tracer(const std::string& folder, const trace_options& options) {
   if (folder.empty()) fail("trace", "the folder's name is empty");
   const std::lock_guard lock(state()->mutex);
   if (state()->active) fail("trace", "another trace is being recorded, by a tracer or for KERNELSCOPE_TRACE");
-  session_ = start(folder, options.overwrite, false);
+  session_ = start(folder, options, false);
 }
 
 trace_outcome tracer::finish() {

@@ -59,7 +59,7 @@ void archive::write(std::vector<record> records) {
       record& next = records[i];
       // A graph that was captured in full mode still sends values.
       if (!next.digest) next.digest = digest_of(next.view(), next.stated_rows);
-      if (!next.digest->raises_alarm(next.origin->type, chosen_.limit)) next.values.reset();
+      if (!next.digest->raises_alarm(is_floating(next.origin->type), chosen_.limit)) next.values.reset();
       if (next.values) end = i + 1;
     }
     for (std::int64_t i = 0; i < end && !closed_; ++i) {

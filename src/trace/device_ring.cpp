@@ -67,7 +67,7 @@ device_ring::device_ring(int device, const settings& chosen, std::int64_t direct
   state.memory = static_cast<ring::mailbox*>(on_device);
   state.capacity = chosen.ring_bytes;
   state.key = key_;
-  std::tie(state.first_step, state.last_step) = std::pair(INT64_MIN, INT64_MAX);
+  std::tie(state.first_step, state.last_step) = chosen.steps.hull();
   state.direct_steps = direct_steps;
   state.limit = chosen.limit;
   gpu::write_ring_control(0, &state, sizeof state);

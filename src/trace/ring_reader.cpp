@@ -10,12 +10,12 @@
 namespace kernelscope::recording {
 namespace {
 
-std::uint64_t checksum_of(const unsigned char* payload, std::uint32_t bytes, std::uint64_t salt) {
+std::uint64_t payload_checksum(const unsigned char* payload, std::uint32_t bytes, std::uint64_t key) {
   std::uint64_t sum = 0;
   for (std::uint32_t offset = 0; offset < bytes; offset += sizeof(ring::word)) {
     ring::word value;
     std::memcpy(&value, payload + offset, sizeof value);
-    sum += ring::hash(value, salt + offset);
+    sum += ring::hash(value, key + offset / sizeof value);
   }
   return sum;
 }
@@ -43,7 +43,8 @@ void ring_reader::assembly::expect_values(std::uint64_t chunk_bytes) {
   failed = !result.allocate();
 }
 
-void ring_reader::assembly::take(const ring::header& fields, const unsigned char* payload) {
+void ring_reader::assembly::take(const ring::line& head, const unsigned char* payload) {
+  const ring::header& fields = head.fields;
   if ((fields.flags & ring::holds_digest) != 0) {
     if (digests.empty()) {
       digests.resize(fields.digests);
@@ -51,9 +52,7 @@ void ring_reader::assembly::take(const ring::header& fields, const unsigned char
       result.digest.emplace();
     }
     if ((fields.flags & ring::keeps_values) != 0) expect_values(ring::largest_payload);
-    ring::digest part;
-    std::memcpy(&part, payload, sizeof part);
-    result.digest->merge(part);
+    result.digest->merge(ring::unpack(head.digest));
     digests.at(fields.part) = true;
   } else {
     expect_values(fields.chunk_bytes);
@@ -63,7 +62,8 @@ void ring_reader::assembly::take(const ring::header& fields, const unsigned char
   --missing;
 }
 
-void ring_reader::assemble(const ring::header& fields, const unsigned char* payload, const sink& deliver) {
+void ring_reader::assemble(const ring::line& head, const unsigned char* payload, const sink& deliver) {
+  const ring::header& fields = head.fields;
   const std::pair key(fields.point, fields.step);
   auto [open, end] = unfinished_.equal_range(key);
   while (open != end && open->second.has(fields)) ++open;
@@ -72,7 +72,7 @@ void ring_reader::assemble(const ring::header& fields, const unsigned char* payl
     if (!origin) return;  // An earlier trace gave up on it, and counted it as lost.
     open = unfinished_.emplace(key, assembly{{std::move(origin), fields.step, fields.valid_rows}});
   }
-  open->second.take(fields, payload);
+  open->second.take(head, payload);
   if (open->second.missing > 0) return;
 
   assembly whole = std::move(open->second);
@@ -85,17 +85,18 @@ void ring_reader::assemble(const ring::header& fields, const unsigned char* payl
 bool ring_reader::read_one(const sink& deliver) {
   const unsigned char* start = ring::record_at(&memory_, capacity_, position_);
   const unsigned char* payload = start + ring::alignment;
-  const std::uint64_t salt = key_ + position_;
-  ring::header fields{};
+  ring::line head{};
+  const ring::header& fields = head.fields;
   order_loads();
-  std::memcpy(&fields, start, sizeof fields);
+  std::memcpy(&head, start, sizeof head);
   order_loads();
-  if (fields.seal != ring::seal_of(fields, salt) || fields.bytes > ring::largest_payload) return false;
+  if (fields.seal != ring::seal_of(fields, key_, position_) || fields.bytes > ring::largest_payload) return false;
+  if ((fields.flags & ring::holds_digest) != 0 && ring::checksum_of(head.digest, key_) != fields.checksum) return false;
   if ((fields.flags & ring::checksummed) != 0) {
-    if (checksum_of(payload, fields.bytes, salt + ring::alignment) != fields.checksum) return false;
+    if (payload_checksum(payload, fields.bytes, key_) != fields.checksum) return false;
     order_loads();
   }
-  assemble(fields, payload, deliver);
+  assemble(head, payload, deliver);
   position_ += ring::record_bytes(fields.bytes);
   return true;
 }

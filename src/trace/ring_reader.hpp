@@ -3,7 +3,7 @@
 #include <cstdint>
 #include <functional>
 #include <map>
-#include <tuple>
+#include <utility>
 #include <vector>
 
 #include "backend/ring/protocol.hpp"
@@ -44,13 +44,13 @@ class ring_reader {
     bool failed = false;
 
     bool has(const ring::header& fields) const;
-    void take(const ring::header& fields, const unsigned char* payload);
+    void take(const ring::line& head, const unsigned char* payload);
     void expect_values(std::uint64_t chunk_bytes);
   };
 
   /// Reads the record at the current position, if it is whole.
   bool read_one(const sink& deliver);
-  void assemble(const ring::header& fields, const unsigned char* payload, const sink& deliver);
+  void assemble(const ring::line& head, const unsigned char* payload, const sink& deliver);
 
   ring::mailbox& memory_;
   const std::uint64_t capacity_, key_;

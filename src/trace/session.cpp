@@ -112,7 +112,7 @@ void session::add_from_host(std::shared_ptr<const point> origin, const tensor_vi
   }
   next.stated_rows = count_on_device ? next.origin->rows() : rows_now(valid, *next.origin);
   if (chosen_.watch) next.digest = digest_of(tensor, next.stated_rows);
-  if (!next.digest || next.digest->raises_alarm(tensor.type(), chosen_.limit)) {
+  if (!next.digest || next.digest->raises_alarm(is_floating(tensor.type()), chosen_.limit)) {
     if (!next.allocate()) throw std::runtime_error(formatted("no memory for a copy of {} bytes", next.origin->bytes()));
     cpu::gather(collapse(tensor), 0, tensor.size(), next.values.get());
   }
@@ -127,6 +127,7 @@ void session::add_from_device(std::shared_ptr<const point> origin, const tensor_
                  .bytes = origin->bytes(),
                  .direct_steps = direct_steps_,
                  .in_graph = gpu::is_capturing(on),
+                 .is_floating = is_floating(origin->type),
                  .rows = origin->rows(),
                  .row_size = origin->row_size()};
   if (!work.in_graph && !points_.graphs_begin_steps && !chosen_.steps.contains(work.direct_steps - 1)) return;

@@ -1,6 +1,7 @@
 #include "backend/gpu.hpp"
+#include "backend/gpu/ring_block.cuh"
 #include "backend/gpu/vendor.hpp"
-#include "backend/ring/send.hpp"
+#include "backend/ring/send_digest.hpp"
 #include "backend/trace.hpp"
 
 namespace kernelscope::gpu {
@@ -15,88 +16,9 @@ constexpr unsigned block_threads = 256;
 constexpr std::uint64_t most_snapshot_blocks = 128;
 /// Each sends a record that the host must merge.
 constexpr std::uint64_t most_digest_blocks = 1024;
-
-struct device_block {
-  static constexpr unsigned threads = block_threads;
-  /// Lanes that reduce together: a warp, or half of a wide one.
-  static constexpr unsigned team = 32;
-
-  __device__ unsigned index() const { return blockIdx.x; }
-  __device__ unsigned count() const { return gridDim.x; }
-  __device__ unsigned thread() const { return threadIdx.x; }
-
-  /// A barrier must lie between two calls for one type, and `sum` and `flush` have one.
-  template <class Value>
-  __device__ Value share(const Value& value) const {
-    __shared__ Value shared;
-    if (threadIdx.x == 0) shared = value;
-    __syncthreads();
-    return shared;
-  }
-
-  __device__ std::uint64_t sum(std::uint64_t value) const {
-    return reduce(value, [](std::uint64_t& into, std::uint64_t other) { into += other; });
-  }
-
-  template <class Digest>
-  __device__ Digest merge(const Digest& value) const {
-    return reduce(value, [](Digest& into, const Digest& other) { into.merge(other); });
-  }
-
-  __device__ void flush() const {
-    __syncthreads();
-    if (threadIdx.x == 0) __threadfence_system();
-  }
-
-  __device__ static std::uint64_t add(std::uint64_t& target, std::uint64_t amount) {
-    return atomicAdd(reinterpret_cast<unsigned long long*>(&target), static_cast<unsigned long long>(amount));
-  }
-  __device__ static std::uint64_t load(const volatile std::uint64_t& source) { return source; }
-  __device__ static void store(volatile std::uint64_t& target, std::uint64_t value) { target = value; }
-
-  __device__ static void pause() {
-#if defined(__HIP_DEVICE_COMPILE__)
-    __builtin_amdgcn_s_sleep(127);
-#elif defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 700
-    __nanosleep(5000);
-#endif
-  }
-
- private:
-  template <class Value>
-  struct bits_of {
-    unsigned words[sizeof(Value) / sizeof(unsigned)];
-  };
-
-  template <unsigned Lanes, class Value, class Merge>
-  __device__ static void reduce_lanes(Value& value, Merge merge) {
-    for (unsigned distance = Lanes / 2; distance > 0; distance /= 2) {
-      auto bits = detail::bit_cast<bits_of<Value>>(value);
-      for (unsigned& word : bits.words) {
-#if defined(KS_BACKEND_HIP)
-        word = __shfl_xor(word, static_cast<int>(distance));
-#else
-        word = __shfl_xor_sync(~0U, word, static_cast<int>(distance));
-#endif
-      }
-      merge(value, detail::bit_cast<Value>(bits));
-    }
-  }
-
-  template <class Value, class Merge>
-  __device__ static Value reduce(Value value, Merge merge) {
-    constexpr unsigned teams = threads / team;
-    __shared__ bits_of<Value> partials[teams];
-    reduce_lanes<team>(value, merge);
-    if (threadIdx.x % team == 0) partials[threadIdx.x / team] = detail::bit_cast<bits_of<Value>>(value);
-    __syncthreads();
-    if (threadIdx.x < team) {
-      value = detail::bit_cast<Value>(partials[threadIdx.x % teams]);
-      reduce_lanes<teams>(value, merge);
-    }
-    return value;
-  }
-};
+/// A small tensor's digest is bound by latency, so it goes to blocks of one warp, which have no second stage to merge.
+constexpr unsigned lone_warp = 32;
+constexpr std::uint64_t most_lone_warps = 64;
 
 /// The hardware's conversion, without the half header, which would double this file's compile time.
 struct from_f16 {
@@ -117,19 +39,19 @@ using f16_reader = ring::word_reader<16, from_f16>;
 
 template <bool Direct>
 __global__ void __launch_bounds__(block_threads) snapshot_kernel(ring::job work, ring::chunking chunks) {
-  ring::send_snapshot<Direct>(device_block{}, trace_control, work, chunks);
+  ring::send_snapshot<Direct>(ring_block<block_threads>{}, trace_control, work, chunks);
 }
 
-template <class Reader>
-__global__ void __launch_bounds__(block_threads) digest_kernel(ring::job work) {
-  ring::send_digest<Reader>(device_block{}, trace_control, work);
+template <class Reader, unsigned Threads>
+__global__ void __launch_bounds__(Threads) digest_kernel(ring::job work) {
+  ring::send_digest<Reader>(ring_block<Threads>{}, trace_control, work);
 }
 
 __global__ void direct_steps_kernel(std::int64_t count) { trace_control.direct_steps = count; }
 
 __global__ void replayed_step_kernel() {
   if (trace_control.enabled == 0) return;
-  device_block::store(trace_control.memory->replayed_steps, ++trace_control.replayed_steps);
+  ring_block<1>::store(trace_control.memory->replayed_steps, ++trace_control.replayed_steps);
 }
 
 unsigned blocks_for(std::uint64_t wanted, std::uint64_t most) {
@@ -138,9 +60,14 @@ unsigned blocks_for(std::uint64_t wanted, std::uint64_t most) {
 
 template <class Reader>
 void launch_digest(const ring::job& work, stream on) {
-  constexpr std::int64_t block_elements = std::int64_t{block_threads} * Reader::width;
-  const unsigned blocks = blocks_for((work.source.size + block_elements - 1) / block_elements, most_digest_blocks);
-  digest_kernel<Reader><<<blocks, block_threads, 0, native(on)>>>(work);
+  const std::uint64_t groups = (work.source.size + Reader::width - 1) / Reader::width;
+  const std::uint64_t warps = (groups + lone_warp - 1) / lone_warp;
+  if (warps <= most_lone_warps) {
+    digest_kernel<Reader, lone_warp><<<static_cast<unsigned>(warps), lone_warp, 0, native(on)>>>(work);
+  } else {
+    const unsigned blocks = blocks_for((groups + block_threads - 1) / block_threads, most_digest_blocks);
+    digest_kernel<Reader, block_threads><<<blocks, block_threads, 0, native(on)>>>(work);
+  }
 }
 
 template <class... Kernels>
@@ -148,6 +75,11 @@ void load_kernels(Kernels... kernels) {
   KS_GPU(FuncAttributes) attributes;
   (check(KS_GPU(FuncGetAttributes)(&attributes, reinterpret_cast<const void*>(kernels)), "loading the trace kernels"),
    ...);
+}
+
+template <class... Readers>
+void load_digest_kernels() {
+  load_kernels(digest_kernel<Readers, lone_warp>..., digest_kernel<Readers, block_threads>...);
 }
 
 }  // namespace
@@ -172,9 +104,8 @@ void synchronize_device() { check(KS_GPU(DeviceSynchronize)(), "waiting for the 
 
 void load_trace_kernels() {
   const relaxed_capture relaxed;
-  load_kernels(snapshot_kernel<true>, snapshot_kernel<false>, digest_kernel<f32_reader>, digest_kernel<bf16_reader>,
-               digest_kernel<f16_reader>, digest_kernel<ring::element_reader>, direct_steps_kernel,
-               replayed_step_kernel);
+  load_kernels(snapshot_kernel<true>, snapshot_kernel<false>, direct_steps_kernel, replayed_step_kernel);
+  load_digest_kernels<f32_reader, bf16_reader, f16_reader, ring::element_reader>();
 }
 
 void write_ring_control(std::size_t offset, const void* value, std::size_t bytes) {

@@ -2,6 +2,7 @@
 
 #include <cstdint>
 
+#include "backend/ring/protocol.hpp"
 #include "kernelscope/codec.hpp"
 
 namespace kernelscope::ring {
@@ -38,11 +39,44 @@ struct basic_digest {
   }
 
   /// Integers never do: a token's number is no activation.
-  KS_HOST_DEVICE bool raises_alarm(dtype type, double limit) const {
-    return nans + infinities > 0 || ((max > limit || min < -limit) && is_floating(type));
+  KS_HOST_DEVICE bool raises_alarm(bool is_floating, double limit) const {
+    return nans + infinities > 0 || ((max > limit || min < -limit) && is_floating);
   }
 };
 
 using digest = basic_digest<double, std::uint64_t>;
+
+/// One block's digest, as it travels.
+struct packed_digest {
+  word range, sums, counts;
+};
+
+template <class Real>
+KS_HOST_DEVICE packed_digest pack(const basic_digest<Real, std::uint32_t>& part) {
+  const auto bits = [](double value) { return detail::bit_cast<std::uint64_t>(value); };
+  return {{bits(part.min), bits(part.max)},
+          {bits(part.sum), bits(part.sum_of_squares)},
+          {std::uint64_t{part.nans} << 32 | part.infinities, part.zeros}};
+}
+
+inline digest unpack(const packed_digest& packed) {
+  const auto real = [](std::uint64_t bits) { return detail::bit_cast<double>(bits); };
+  return {real(packed.range.low), real(packed.range.high), real(packed.sums.low),
+          real(packed.sums.high), packed.counts.low >> 32, packed.counts.low & detail::low_bits(32),
+          packed.counts.high};
+}
+
+KS_HOST_DEVICE inline std::uint64_t checksum_of(const packed_digest& packed, std::uint64_t key) {
+  return hash_fields<1>(key, packed.range.low, packed.range.high, packed.sums.low, packed.sums.high, packed.counts.low,
+                        packed.counts.high);
+}
+
+/// The start of every record. One that holds a digest has nothing more, so it crosses the bus as one packet.
+struct line {
+  header fields;
+  packed_digest digest;
+  word unused;
+};
+static_assert(sizeof(line) == alignment);
 
 }  // namespace kernelscope::ring

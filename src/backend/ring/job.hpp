@@ -16,6 +16,7 @@ struct job {
   /// The steps begun outside graphs when the point was enqueued. A point in a graph must ask the device instead.
   std::int64_t direct_steps = 0;
   bool in_graph = false;
+  bool is_floating = false;
 
   std::int64_t rows = 1, row_size = 0;
   std::int64_t valid_rows = 1;

@@ -57,7 +57,7 @@ struct control {
 };
 
 enum record_flags : std::uint32_t {
-  /// The payload is a `digest` of part of the tensor, not its bytes.
+  /// There is no payload, but a digest of part of the tensor beside the header. The checksum is the digest's.
   holds_digest = 1,
   /// Of a digest: the whole tensor follows.
   keeps_values = 2,
@@ -89,20 +89,39 @@ KS_HOST_DEVICE inline unsigned char* record_at(mailbox* memory, std::uint64_t ca
   return reinterpret_cast<unsigned char*>(memory + 1) + (position & (capacity - 1));
 }
 
-/// A checksum is the sum of these, so that threads can share the work. `salt` is the key plus the word's position.
+inline constexpr std::uint64_t golden_ratio = 0x9E3779B97F4A7C15;
+
+/// A payload's checksum is the sum of these, so that threads can share the work. `salt` is the key plus the word's
+/// number.
 KS_HOST_DEVICE inline std::uint64_t hash(word value, std::uint64_t salt) {
-  constexpr std::uint64_t golden_ratio = 0x9E3779B97F4A7C15;
   const std::uint64_t mask = salt * golden_ratio;
   const auto product = static_cast<__uint128_t>(value.low ^ mask) * (value.high ^ ~(mask << 29 | mask >> 35));
   return static_cast<std::uint64_t>(product) ^ static_cast<std::uint64_t>(product >> 64);
 }
 
-KS_HOST_DEVICE inline std::uint64_t seal_of(const header& fields, std::uint64_t salt) {
-  const word sizes{std::uint64_t{fields.bytes} << 32 | fields.chunk_bytes,
-                   std::uint64_t{fields.digests} << 32 | fields.flags};
-  return hash({fields.point, static_cast<std::uint64_t>(fields.step)}, salt) +
-         hash({static_cast<std::uint64_t>(fields.valid_rows), fields.part}, salt + 16) + hash(sizes, salt + 32) +
-         hash({fields.checksum, 0}, salt + 48);
+/// Unrelated constants, one for each number.
+KS_HOST_DEVICE constexpr std::uint64_t scramble(std::uint64_t number) {
+  for (int round = 0; round < 3; ++round) number = (number ^ number >> 31) * golden_ratio + 1;
+  return number;
+}
+
+/// For a few fields. It is three instructions a field where `hash` would be ten, and one thread does it all. Each field
+/// has constants of its own, from number `First` on.
+template <int First, class... Rest>
+KS_HOST_DEVICE std::uint64_t hash_fields(std::uint64_t key, std::uint64_t field, Rest... rest) {
+  constexpr std::uint64_t constant = scramble(First);
+  const auto half = [&](int shift) {
+    return std::uint64_t{static_cast<std::uint32_t>((field >> shift) + (key >> shift) + (constant >> shift))};
+  };
+  std::uint64_t sum = half(0) * half(32);
+  if constexpr (sizeof...(rest) > 0) sum += hash_fields<First + 1>(key, rest...);
+  return sum;
+}
+
+KS_HOST_DEVICE inline std::uint64_t seal_of(const header& fields, std::uint64_t key, std::uint64_t position) {
+  return position + hash_fields<1>(key, fields.point, fields.step, fields.valid_rows, fields.part,
+                                   std::uint64_t{fields.bytes} << 32 | fields.chunk_bytes,
+                                   std::uint64_t{fields.digests} << 32 | fields.flags, fields.checksum);
 }
 
 }  // namespace kernelscope::ring

@@ -25,13 +25,14 @@ void run(const example::engine_options& options, bool cpu_only) {
   const char* place = engine ? "on the GPU, as a graph" : "on the CPU";
   if (!engine) engine = example::make_cpu_engine(weights, options);
 
-  std::string tokens;
+  std::printf("%s %s%s. Next tokens and their logits:", options.bf16 ? "bf16" : "f32", place,
+              options.bug ? ", with the bug" : "");
   for (int prompt = 0; prompt < prompt_count; ++prompt) {
     const std::vector<float> logits = engine->run(example::make_prompt(prompt));
-    tokens += ' ' + std::to_string(std::max_element(logits.begin(), logits.end()) - logits.begin());
+    const auto best = std::max_element(logits.begin(), logits.end());
+    std::printf(" %td (%.2f)", best - logits.begin(), *best);
   }
-  std::printf("%s %s%s. Next tokens:%s\n", options.bf16 ? "bf16" : "f32", place, options.bug ? ", with the bug" : "",
-              tokens.c_str());
+  std::printf("\n");
 }
 
 }  // namespace

@@ -1,0 +1,1 @@
+kernelscope_add_program(trace_workload workload.cpp)

@@ -1,0 +1,153 @@
+#include "diagnose/pairing/arrangement.hpp"
+
+#include <algorithm>
+#include <cmath>
+
+#include "core/format.hpp"
+
+namespace kernelscope::diagnose::lineup {
+namespace {
+
+/// Copies this close are replicas, at most rounded differently.
+constexpr double replica_distance = 0.02;
+
+/// Whether trimming would throw away all but the first rank's shard. That would pass replicas that disagree.
+bool drops_ranks(const piece& run, const spread& how, const dims& whole, const shape_fit& fit) {
+  if (how.kind != spread_kind::split || !fit.pads()) return false;
+  int axis = 0;
+  for (int before = 0; before < how.axis; ++before) axis += whole[before] != 1 ? 1 : 0;
+  return whole[how.axis] == 1 || fit.kept[axis] <= run.copies[0].shape()[how.axis];
+}
+
+void add_incomplete(const dims& target, const piece& run, std::vector<arrangement>& found) {
+  const std::int64_t shard_size = run.copies[0].size();
+  if (!run.has_equal_shapes() || shard_size == 0 || element_count(target) % shard_size != 0) return;
+  const auto ways = static_cast<std::size_t>(element_count(target) / shard_size);
+  const std::size_t count = run.copies.size();
+  // The highest ranks leave no gap when they are missing, so the world may be larger than it looks.
+  const std::size_t most_ways = std::max(static_cast<std::size_t>(run.side->world_size()), count > 1 ? 2 * count : 0);
+  if (ways <= count || ways > most_ways) return;
+  for (int axis = run.copies[0].shape().size() - 1; axis >= 0; --axis) {
+    dims whole = run.copies[0].shape();
+    whole[axis] *= static_cast<std::int64_t>(ways);
+    const std::vector<shape_fit> fits = shape_fits(whole, target);
+    if (!fits[0].irregular) found.push_back({{}, {spread_kind::split, axis, ways}, {whole, whole}});
+  }
+}
+
+/// Sections multiply the arrangements, so they are tried only where the length comes out exactly.
+bool may_have_sections(const spread& reference, const spread& run, const dims& target, const dims& whole) {
+  if (!reference.sections.empty() && std::ranges::count(whole, target[reference.axis]) == 0) return false;
+  return run.sections.empty() || std::ranges::count(target, whole[run.axis]) > 0;
+}
+
+bool is_declared(const spread& how, const piece& run, const declared_layout& declared) {
+  if (run.copies.size() == 1) return true;
+  const int rank = run.copies[0].shape().size();
+  return declared.spread.value_or(how.kind) == how.kind &&
+         (!declared.axis || (*declared.axis < 0 ? *declared.axis + rank : *declared.axis) == how.axis);
+}
+
+}  // namespace
+
+std::string arrangement::key() const {
+  const auto spread_key = [](const spread& how) {
+    return formatted("{} {} {} {} {} {}", static_cast<int>(how.kind), how.axis, how.ways, how.strided,
+                     to_string(how.sections), how.repeats);
+  };
+  std::string trimmed;
+  for (int axis = 0; axis < fit.kept.size(); ++axis) trimmed += fit.kept[axis] < fit.padded[axis] ? 'p' : '-';
+  return formatted("{}/{}/{}/{}", spread_key(reference), spread_key(run), fit.pads() ? trimmed : "",
+                   to_string(fit.order));
+}
+
+int arrangement::oddness() const {
+  const auto of_spread = [](const spread& how) {
+    return (how.kind == spread_kind::summed || how.strided ? 1 : 0) + (how.sections.empty() ? 0 : 2);
+  };
+  return of_spread(reference) + of_spread(run) + (fit.transposes() ? 2 : 0) + (fit.pads() ? 3 : 0) +
+         (fit.irregular ? 8 : 0);
+}
+
+std::vector<arrangement> arrangements_of(const piece& reference, const piece& run, bool exact,
+                                         const declared_layout& declared) {
+  std::vector<arrangement> found;
+  const std::vector<spread> run_spreads = spreads_of(run);
+  const bool same_shape = squeezed(reference.copies[0].shape()) == squeezed(run.copies[0].shape()) &&
+                          reference.copies.size() == 1 && run.has_equal_shapes();
+  for (const spread& of_reference : spreads_of(reference)) {
+    const dims target = assembled_shape(reference, of_reference);
+    for (const spread& of_run : run_spreads) {
+      if (!is_declared(of_run, run, declared) || (same_shape && of_run.kind == spread_kind::split)) continue;
+      const dims whole = assembled_shape(run, of_run);
+      const bool sectioned = !of_run.sections.empty() || !of_reference.sections.empty();
+      if (!may_have_sections(of_reference, of_run, target, whole)) continue;
+      for (const shape_fit& fit : shape_fits(whole, target)) {
+        if (sectioned && (fit.transposes() || fit.irregular)) continue;
+        if (exact && (fit.pads() || fit.transposes() || fit.irregular)) continue;
+        // A reference of several ranks could be one shard, with the run's other shards taken for padding.
+        if (fit.pads() && reference.copies.size() > 1 && 2 * element_count(target) <= element_count(whole)) continue;
+        if (!drops_ranks(run, of_run, whole, fit)) found.push_back({of_reference, of_run, fit});
+      }
+    }
+  }
+  const auto is_plain = [](const arrangement& how) { return !how.fit.pads() && !how.fit.irregular; };
+  if (reference.copies.size() == 1 && std::ranges::none_of(found, is_plain)) {
+    add_incomplete(reference.copies[0].shape(), run, found);
+  }
+  std::ranges::stable_sort(found, {}, &arrangement::oddness);
+  return found;
+}
+
+arranged arrange(const piece& reference, const piece& run, const arrangement& how) {
+  arranged result{assemble(reference, how.reference)[0], assemble(run, how.run)};
+  if (how.run.is_incomplete(run)) {
+    const lazy_tensor whole = result.reference.reshaped(how.fit.padded);
+    const std::int64_t width = run.copies[0].shape()[how.run.axis];
+    std::vector<lazy_tensor> present;
+    for (std::size_t copy = 0; copy < run.copies.size(); ++copy) {
+      const std::int64_t begin = run.rank_of(copy) % static_cast<std::int64_t>(how.run.ways) * width;
+      present.push_back(whole.sliced(how.run.axis, begin, begin + width));
+    }
+    result.reference = lazy_tensor::joined(std::move(present), how.run.axis);
+    return result;
+  }
+  for (lazy_tensor& replica : result.replicas) replica = how.fit.apply(replica, result.reference.shape());
+  return result;
+}
+
+std::optional<likeness> try_arrangement(const piece& reference, const piece& run, const arrangement& how,
+                                        replicas_judged judged, open_tensors& files) {
+  const auto are_replicas = [&](const lazy_tensor& a, const lazy_tensor& b) {
+    const std::vector<sample> samples = take_samples(a, b, 32, files);
+    const bool has_values =
+        std::ranges::any_of(samples, [](const sample& one) { return std::isfinite(one.first) && one.first != 0; });
+    return has_values && measure(samples).distance < replica_distance;
+  };
+  if (how.reference.kind == spread_kind::summed && are_replicas(reference.copies[0], reference.copies[1])) {
+    return std::nullopt;
+  }
+  if (const auto copies = assemble(reference, how.reference);
+      copies.size() > 1 && measure(copies.front(), copies.back(), files).distance > close_distance) {
+    return std::nullopt;
+  }
+  const arranged tensors = arrange(reference, run, how);
+  if (how.run.kind == spread_kind::summed) {
+    const auto term = [&](std::size_t copy) { return how.fit.apply(run.copies[copy], tensors.reference.shape()); };
+    // One faulty replica spoils at most two of these three comparisons.
+    for (std::size_t copy = 0; copy < std::min<std::size_t>(run.copies.size() == 2 ? 1 : 3, run.copies.size());
+         ++copy) {
+      if (are_replicas(term(copy), term((copy + 1) % run.copies.size()))) return std::nullopt;
+    }
+  }
+  const likeness first = measure(tensors.reference, tensors.replicas.front(), files);
+  if (tensors.replicas.size() == 1) return first;
+  const likeness last = measure(tensors.reference, tensors.replicas.back(), files);
+  // Within a split, the replicas are groups of ranks, and a wrong grouping must not look right either.
+  if (judged == replicas_judged::on_average || how.run.kind == spread_kind::split) {
+    return likeness{(first.distance + last.distance) / 2, first.telling};
+  }
+  return last.distance < first.distance ? last : first;
+}
+
+}  // namespace kernelscope::diagnose::lineup

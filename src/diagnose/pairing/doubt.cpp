@@ -1,0 +1,207 @@
+#include <algorithm>
+#include <cmath>
+
+#include "core/format.hpp"
+#include "core/text.hpp"
+#include "diagnose/pairing/stages.hpp"
+#include "kernelscope/summarize.hpp"
+
+// Two tensors that lie in the same place and disagree are either a fault or two different tensors, each traced by one
+// side. A fault spreads to what follows it, or keeps the reference's values in another order or scale. Two different
+// tensors do neither, and do so in every layer.
+
+namespace kernelscope::diagnose::lineup {
+namespace {
+
+constexpr std::size_t neighbours = 3;
+constexpr std::size_t longest_scan = 32;
+/// How much further apart the tensors after a fault are than those before it, at least.
+constexpr double spreading_factor = 2.5;
+constexpr std::size_t most_notes = 8;
+
+bool is_guess(const link& joined) {
+  return joined.method == pair_method::order ||
+         (joined.method == pair_method::values && joined.match && joined.match->distance >= close_distance);
+}
+
+/// The greatest distance among the nearest links that are not guesses by order, before or after an entry of the run.
+std::optional<double> distance_beside(matching& state, std::size_t index, bool after) {
+  std::optional<double> greatest;
+  std::size_t found = 0;
+  const std::size_t room = after ? state.size(run_side) - 1 - index : index;
+  for (std::size_t step = 1; step <= std::min(room, longest_scan) && found < neighbours; ++step) {
+    const auto other = state.link_of(run_side, after ? index + step : index - step);
+    if (!other || state.links()[*other].method == pair_method::order) continue;
+    greatest = std::max(greatest.value_or(0), state.match_of(*other).distance);
+    ++found;
+  }
+  return greatest;
+}
+
+/// Whether the run's tensor is the reference's but for a factor, an offset, the order of elements or a part of them.
+bool is_akin(matching& state, const link& joined, double noise) {
+  const tensor_group group = state.tensors(joined);
+  if (group.is_fused()) return joined.method == pair_method::values;
+  const piece& reference = group.reference[0][0];
+  const piece& run = group.run[0][0];
+  const std::vector<arrangement> found = arrangements_of(reference, run, false);
+  if (found.empty()) return false;
+  const arranged tensors = arrange(reference, run, found[0]);
+  const double tolerance = 2 * noise + 1e-4;
+
+  std::vector<sample> samples = take_samples(tensors.reference, tensors.replicas[0], 256, state.values().files());
+  if (samples.size() < 8) return false;
+  std::vector<double> ratios;
+  std::vector<double> offsets;
+  std::size_t intact = 0;
+  std::size_t blank = 0;
+  for (const auto& [flat, a, b] : samples) {
+    blank += !std::isfinite(b) && std::isfinite(a) ? 1 : 0;
+    if (a == 0 || !std::isfinite(a) || !std::isfinite(b)) continue;
+    ratios.push_back(b / a);
+    offsets.push_back(b - a);
+    intact += std::abs(a - b) <= tolerance * std::abs(a) ? 1 : 0;
+  }
+  if (2 * blank > samples.size() || 3 * intact > samples.size()) return true;
+  const auto agrees_after = [&](double factor, double offset) {
+    std::vector<sample> undone = samples;
+    for (sample& one : undone) one.second = (one.second - offset) / factor;
+    const likeness match = measure(undone);
+    return match.telling && match.distance < tolerance;
+  };
+  if (agrees_after(median(ratios), 0) || agrees_after(1, median(offsets))) return true;
+
+  const summary a = summarize(tensors.reference.read().view.on(device::host()));
+  const summary b = summarize(tensors.replicas[0].read().view.on(device::host()));
+  const double scale = tolerance * a.stddev;
+  return std::abs(a.mean - b.mean) < scale && std::abs(a.stddev - b.stddev) < scale &&
+         std::abs(a.min - b.min) < 4 * scale && std::abs(a.max - b.max) < 4 * scale;
+}
+
+bool shapes_fit(matching& state, const link& joined) {
+  const tensor_group group = state.tensors(joined);
+  if (group.is_fused() || joined.stepped_side) return true;
+  const std::vector<arrangement> found = arrangements_of(group.reference[0][0], group.run[0][0], false);
+  return std::ranges::any_of(found, [](const arrangement& how) {
+    return !how.fit.irregular && element_count(how.fit.padded) < 2 * element_count(how.fit.kept) + 1;
+  });
+}
+
+struct census {
+  explicit census(const matching& state) {
+    std::size_t by_name = 0;
+    for (const link& joined : state.links()) {
+      if (joined.is_removed()) continue;
+      ++links;
+      anchored += joined.method != pair_method::order ? 1 : 0;
+      by_name += joined.method <= pair_method::normalised_name ? 1 : 0;
+    }
+    names_agree = by_name > 0 && 2 * by_name >= anchored;
+    all_paired = state.open_entries(reference_side).empty() && state.open_entries(run_side).empty();
+  }
+
+  std::size_t links = 0, anchored = 0;
+  /// Then a name that only one side has is most likely a tensor that only one side has.
+  bool names_agree = false;
+  bool all_paired = false;
+};
+
+/// With no pair to go by, the very first tensor may be the faulty one, or the files may have nothing to do with each
+/// other. Only a whole sequence of fitting shapes tells them apart.
+void check_unanchored(matching& state, const census& counts) {
+  constexpr std::size_t shortest_sequence = 3;
+  std::size_t fitting = 0;
+  for (const link& joined : state.links()) fitting += !joined.is_removed() && shapes_fit(state, joined) ? 1 : 0;
+  const std::size_t fewer = std::min(state.side(reference_side).series.size(), state.side(run_side).series.size());
+  if (fitting >= shortest_sequence && 5 * fitting >= 4 * fewer) {
+    state.notes.emplace_back("no names or values agree, so every pair is a guess: check that both had the same input");
+    return;
+  }
+  for (std::size_t index = 0; index < counts.links; ++index) state.remove(index);
+}
+
+/// Whether what follows the guess is much worse than what precedes it. Nothing if the order cannot tell.
+std::optional<bool> spreads(matching& state, std::size_t guess) {
+  const std::size_t place = state.links()[guess].entries[run_side][0];
+  const double before = distance_beside(state, place, false).value_or(0);
+  const std::optional<double> after = distance_beside(state, place, true);
+  if (!after || before >= related_distance || !state.side(run_side).set->ordered) return std::nullopt;
+  // Rounding noise also grows quickly in the first layer, but stays far below the error of a guess.
+  const double least = state.match_of(guess).distance / 10;
+  if (*after > std::max(spreading_factor * before, least)) return true;
+  return before < close_distance || *after < spreading_factor / 2 * before ? std::optional(false) : std::nullopt;
+}
+
+/// The error after the first guess may come from a real fault just behind it. Then a later layer shows tensors that
+/// are unrelated between neighbours that still agree.
+bool is_harmless_later(matching& state, const std::vector<std::size_t>& guesses) {
+  constexpr std::size_t most_layers = 6;
+  for (std::size_t layer = 1; layer < std::min(guesses.size(), most_layers); ++layer) {
+    const std::size_t place = state.links()[guesses[layer]].entries[run_side][0];
+    const double before = distance_beside(state, place, false).value_or(1);
+    const double after = distance_beside(state, place, true).value_or(1);
+    const double own = state.match_of(guesses[layer]).distance;
+    if (after < related_distance && after < spreading_factor * before && own > 2 * std::max(before, after)) return true;
+  }
+  return false;
+}
+
+bool is_believable(matching& state, const std::vector<std::size_t>& guesses, const census& counts) {
+  const link& first = state.links()[guesses[0]];
+  const double before = distance_beside(state, first.entries[run_side][0], false).value_or(0);
+  if (before >= related_distance) return true;
+  if (first.method == pair_method::values && state.match_of(guesses[0]).distance < spreading_factor * before)
+    return true;
+  if (is_akin(state, first, std::min(before, close_distance))) return true;
+
+  const std::optional<bool> spreading = spreads(state, guesses[0]);
+  if (spreading == true) return counts.all_paired || !is_harmless_later(state, guesses);
+  if (counts.names_agree) return first.method == pair_method::values && guesses.size() == 1;
+  if (!shapes_fit(state, first)) return counts.all_paired && guesses.size() == 1;
+  return guesses.size() == 1 || counts.all_paired || !spreading;
+}
+
+}  // namespace
+
+void remove_doubtful_links(matching& state) {
+  const census counts(state);
+  if (counts.anchored == 0) {
+    check_unanchored(state, counts);
+    return;
+  }
+  // Guesses are judged together if they join the same two roles, by the first: the others may follow a real fault.
+  std::map<std::pair<std::size_t, std::size_t>, std::size_t> group_of;
+  std::vector<std::vector<std::size_t>> groups;
+  for (std::size_t index = 0; index < state.size(run_side); ++index) {
+    const auto found = state.link_of(run_side, index);
+    if (!found) continue;
+    const link& joined = state.links()[*found];
+    if (joined.entries[run_side][0] != index || !is_guess(joined)) continue;
+    const std::pair roles(state.at(reference_side, joined.entries[reference_side][0]).role,
+                          state.at(run_side, index).role);
+    const auto [place, added] = group_of.try_emplace(roles, groups.size());
+    if (added) groups.emplace_back();
+    groups[place->second].push_back(*found);
+  }
+
+  std::vector<const std::vector<std::size_t>*> doubtful;
+  for (const std::vector<std::size_t>& guesses : groups) {
+    state.report_progress("checking guesses", static_cast<std::size_t>(&guesses - groups.data()), groups.size());
+    if (!is_believable(state, guesses, counts)) doubtful.push_back(&guesses);
+  }
+  std::size_t notes = 0;
+  for (const std::vector<std::size_t>* guesses : doubtful) {
+    const link& first = state.links()[guesses->front()];
+    if (shapes_fit(state, first) && ++notes <= most_notes) {
+      const std::string others = guesses->size() > 1 ? formatted(" (and {} more like it)", guesses->size() - 1) : "";
+      state.notes.push_back(formatted(
+          "{}{} lies where the reference has {}, but their values differ and no error follows from it, so they are "
+          "taken for different tensors; a map can pair them",
+          printable(state.at(run_side, first.entries[run_side][0]).name()), others,
+          printable(state.at(reference_side, first.entries[reference_side][0]).name())));
+    }
+    for (const std::size_t index : *guesses) state.remove(index);
+  }
+}
+
+}  // namespace kernelscope::diagnose::lineup

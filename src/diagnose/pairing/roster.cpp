@@ -1,0 +1,145 @@
+#include "diagnose/pairing/roster.hpp"
+
+#include <algorithm>
+#include <list>
+#include <unordered_map>
+#include <unordered_set>
+#include <utility>
+
+#include "core/format.hpp"
+#include "diagnose/pairing/names.hpp"
+#include "io/trace_format.hpp"
+
+namespace kernelscope::diagnose::lineup {
+namespace {
+
+/// A damaged world size must not make a list of a billion absent ranks.
+constexpr std::int64_t most_ranks = 1 << 16;
+
+std::string step_key(const entry& tensor) {
+  return formatted("{} {} {}", tensor.step.value_or(-1), tensor.occurrence, tensor.stem);
+}
+
+/// The id of `key`, which gets an empty list in `groups` when it is new.
+std::size_t group_of(std::string key, std::unordered_map<std::string, std::size_t>& ids,
+                     std::vector<std::vector<std::size_t>>& groups) {
+  const auto [place, added] = ids.try_emplace(std::move(key), groups.size());
+  if (added) groups.emplace_back();
+  return place->second;
+}
+
+/// For each pattern of names, which of its numbers counts layers: the one that takes most values. In "h.3.ln_1" and
+/// "ln1-3" it is the 3.
+std::unordered_map<std::string, std::size_t> layer_positions(const std::vector<numbered_name>& names) {
+  std::unordered_map<std::string, std::vector<std::unordered_set<std::int64_t>>> values;
+  for (const numbered_name& name : names) {
+    if (name.numbers.size() < 2) continue;
+    auto& seen = values[name.pattern];
+    seen.resize(std::max(seen.size(), name.numbers.size()));
+    for (std::size_t index = 0; index < name.numbers.size(); ++index) seen[index].insert(name.numbers[index]);
+  }
+  std::unordered_map<std::string, std::size_t> positions;
+  for (const auto& [pattern, seen] : values) {
+    const auto most = std::ranges::max_element(seen, {}, [](const auto& numbers) { return numbers.size(); });
+    positions.emplace(pattern, most - seen.begin());
+  }
+  return positions;
+}
+
+}  // namespace
+
+std::optional<std::int64_t> number_attribute(const std::map<std::string, std::string>& attributes, const char* key) {
+  const auto found = attributes.find(key);
+  return found == attributes.end() ? std::nullopt : whole_number(found->second);
+}
+
+bool entry::has_values() const {
+  return std::ranges::none_of(copies, [](const stored_tensor* copy) {
+    const auto holds = copy->attributes.find(io::trace_key::holds);
+    return holds != copy->attributes.end() && holds->second == io::holds_summary;
+  });
+}
+
+roster::roster(const tensor_set& set) : set(&set) {
+  merge_ranks();
+  assign_roles();
+  if (ranks.empty()) return;
+  std::string_view path = set.path;
+  path = path.substr(0, path.find_last_not_of('/') + 1);
+  ranks_were_chosen = set.attributes.contains(io::trace_metadata::ranks + io::trace_metadata::prefix.size()) ||
+                      io::rank_of_folder(path.substr(path.rfind('/') + 1)).has_value();
+  const std::int64_t stated = number_attribute(set.attributes, io::trace_key::world_size).value_or(0);
+  for (int rank = 0; rank < std::min(std::max<std::int64_t>(stated, ranks.back()), most_ranks); ++rank) {
+    if (!std::ranges::binary_search(ranks, rank)) absent_ranks.push_back(rank);
+  }
+}
+
+void roster::merge_ranks() {
+  std::map<int, std::vector<const stored_tensor*>> by_rank;
+  for (const stored_tensor& tensor : set->tensors) by_rank[tensor.rank.value_or(-1)].push_back(&tensor);
+
+  std::list<entry> merged;
+  std::unordered_map<std::string, std::list<entry>::iterator> known;
+  for (const auto& [rank, tensors] : by_rank) {
+    if (rank >= 0) ranks.push_back(rank);
+    std::unordered_map<std::string, std::int64_t> occurrences;
+    // What only this rank has goes before the next tensor that it shares, or last. That chains pipeline stages.
+    std::list<entry> own;
+    for (const stored_tensor* tensor : tensors) {
+      entry fresh{{tensor}, io::traced_name(tensor->name), number_attribute(tensor->attributes, io::trace_key::step)};
+      fresh.occurrence = occurrences[step_key(fresh)]++;
+      const auto [place, added] = known.try_emplace(step_key(fresh));
+      if (added) {
+        place->second = own.insert(own.end(), std::move(fresh));
+      } else {
+        place->second->copies.push_back(tensor);
+        merged.splice(place->second, own);
+      }
+    }
+    merged.splice(merged.end(), own);
+  }
+  entries.assign(std::make_move_iterator(merged.begin()), std::make_move_iterator(merged.end()));
+
+  has_steps = std::ranges::any_of(entries, [](const entry& tensor) { return tensor.step.has_value(); });
+  has_several_steps = std::ranges::any_of(entries, [&](const entry& tensor) { return tensor.step != entries[0].step; });
+  if (has_several_steps && ranks.size() > 1) std::ranges::stable_sort(entries, {}, &entry::step);
+}
+
+void roster::assign_roles() {
+  std::vector<numbered_name> names;
+  names.reserve(entries.size());
+  for (const entry& tensor : entries) names.push_back(split_numbers(tensor.stem));
+  const auto positions = layer_positions(names);
+
+  std::unordered_map<std::string, std::size_t> role_ids;
+  std::unordered_map<std::string, std::size_t> series_ids;
+  for (std::size_t index = 0; index < entries.size(); ++index) {
+    entry& tensor = entries[index];
+    auto& [role, numbers] = names[index];
+    tensor.layer = tensor.occurrence;
+    tensor.turn = tensor.step.value_or(0);
+    if (!numbers.empty()) {
+      const std::size_t position = numbers.size() > 1 ? positions.at(role) : 0;
+      tensor.layer = std::exchange(numbers[position], -1);
+      for (const std::int64_t number : numbers) role += formatted(" {}", number);
+      if (has_several_steps) {
+        role += formatted("/{}", tensor.occurrence);
+      } else {
+        tensor.turn = tensor.occurrence;
+      }
+    }
+    tensor.role = group_of(std::move(role), role_ids, roles);
+    tensor.series =
+        group_of(formatted("{} {}", has_several_steps ? tensor.occurrence : 0, tensor.stem), series_ids, series);
+    roles[tensor.role].push_back(index);
+    series[tensor.series].push_back(index);
+    by_role_.try_emplace({tensor.role, tensor.layer, tensor.turn}, index);
+  }
+}
+
+std::optional<std::size_t> roster::find(std::size_t role, std::int64_t layer, std::int64_t turn) const {
+  const auto found = by_role_.find({role, layer, turn});
+  return found == by_role_.end() ? std::nullopt : std::optional(found->second);
+}
+
+}  // namespace kernelscope::diagnose::lineup

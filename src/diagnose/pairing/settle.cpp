@@ -1,0 +1,148 @@
+#include "diagnose/pairing/settle.hpp"
+
+#include <algorithm>
+#include <map>
+#include <set>
+
+namespace kernelscope::diagnose::lineup {
+namespace {
+
+/// The smallest tile that engines pad to.
+constexpr std::int64_t least_tile = 8;
+constexpr std::int64_t greatest_tile = 1024;
+
+/// What the values of other tensors have shown about the engine.
+struct habits {
+  std::set<std::string> layouts;
+  std::set<std::pair<std::int64_t, std::int64_t>> paddings;
+
+  void learn(const arrangement& how) {
+    layouts.insert(how.key());
+    for (int axis = 0; axis < how.fit.kept.size(); ++axis) paddings.emplace(how.fit.kept[axis], how.fit.padded[axis]);
+  }
+};
+
+bool is_rounded_up(std::int64_t length, std::int64_t padded) {
+  for (std::int64_t tile = least_tile; tile <= greatest_tile; tile *= 2) {
+    if ((length + tile - 1) / tile * tile == padded) return padded < 2 * length;
+  }
+  return false;
+}
+
+/// Whether the shapes alone are reason enough. Otherwise a tensor of the wrong shape would be called padded.
+bool needs_no_values(const unit& one, const arrangement& how) {
+  return !how.fit.pads() && !how.fit.irregular && !how.run.is_incomplete(one.run);
+}
+
+/// Lower is likelier, for a tensor whose values agree in no layout. Nothing if it would be rash.
+std::optional<int> guess_cost(const unit& one, const arrangement& how, const habits& known) {
+  if (how.run.is_incomplete(one.run)) return one.run.side->absent_ranks.empty() ? std::nullopt : std::optional(0);
+  const bool is_habit = known.layouts.contains(how.key());
+  if (how.fit.irregular) return std::nullopt;
+  int cost = how.oddness() - (is_habit ? 3 : 0);
+  for (int axis = 0; axis < how.fit.kept.size(); ++axis) {
+    const std::int64_t kept = how.fit.kept[axis];
+    const std::int64_t padded = how.fit.padded[axis];
+    if (kept == padded || known.paddings.contains({kept, padded})) continue;
+    if (!is_rounded_up(kept, padded)) return std::nullopt;
+    cost += 2;
+  }
+  // Copies that differ from each other and from the reference are more often partial sums than all wrong.
+  return how.run.kind == spread_kind::summed ? cost - 5 : cost;
+}
+
+settlement guess(const unit& one, const std::vector<arrangement>& choices, const habits& known) {
+  settlement result;
+  int least = std::numeric_limits<int>::max();
+  for (const arrangement& how : choices) {
+    if (const auto cost = guess_cost(one, how, known); cost && *cost < least) {
+      least = *cost;
+      result.chosen = how;
+    }
+  }
+  result.guessed = result.chosen && (choices.size() > 1 || !needs_no_values(one, *result.chosen));
+  return result;
+}
+
+/// Removes the choices that the copies rule out.
+std::vector<ballot_option> try_each(const unit& one, std::vector<arrangement>& choices, open_tensors& files) {
+  std::vector<ballot_option> options;
+  const bool declared = one.origin->declared.spread.has_value();
+  std::erase_if(choices, [&](const arrangement& how) {
+    const bool sectioned = !how.run.sections.empty() || !how.reference.sections.empty();
+    if (sectioned && !options.empty() && options[0].match.telling && options[0].match.distance < close_distance / 4) {
+      options.push_back({how.key(), {}});
+      return false;
+    }
+    const auto match = try_arrangement(one.reference, one.run, how, replicas_judged::by_best, files);
+    if (match || declared) options.push_back({how.key(), match.value_or(likeness{})});
+    return !match && !declared;
+  });
+  // Equal copies show that a role is replicated even after a fault, when they no longer agree with the reference.
+  if (choices.size() == 1 && needs_no_values(one, choices[0])) options[0].match.distance = 0;
+  return options;
+}
+
+/// For each role, how many layers the values show to be partial sums, and how many replicas.
+using spread_counts = std::map<std::string, std::array<std::set<std::size_t>, 2>>;
+
+/// The first and last layers are exempt: engines reduce early there, for a dense layer or before the final norm.
+bool is_inner_layer(const piece& run) {
+  const auto& role = run.side->roles[run.source->role];
+  const auto layer_of = [&](std::size_t index) { return run.side->entries[index].layer; };
+  return layer_of(role.front()) != run.source->layer && layer_of(role.back()) != run.source->layer;
+}
+
+}  // namespace
+
+std::vector<settlement> settle(matching& state, const std::vector<unit>& units) {
+  std::vector<settlement> result(units.size());
+  std::vector<std::size_t> open;
+  std::vector<std::vector<arrangement>> choices;
+  std::vector<ballot> ballots;
+  for (std::size_t index = 0; index < units.size(); ++index) {
+    state.report_progress("reconciling shapes", index, units.size());
+    const unit& one = units[index];
+    if (!one.misfit.empty()) continue;
+    std::vector<arrangement> found =
+        arrangements_of(one.reference, one.run, state.values().exact(), one.origin->declared);
+    if (found.empty()) continue;
+    const bool readable = one.reference.source->has_values() && one.run.source->has_values();
+    if (!readable || (found.size() == 1 && needs_no_values(one, found[0]))) {
+      result[index].chosen = found[0];
+      continue;
+    }
+    ballots.push_back({one.role(), one.run.source->series, try_each(one, found, state.values().files())});
+    open.push_back(index);
+    choices.push_back(std::move(found));
+  }
+
+  const std::vector<outcome> outcomes = elect(ballots);
+  habits known;
+  spread_counts spreads;
+  for (std::size_t index = 0; index < open.size(); ++index) {
+    if (outcomes[index].grounds != basis::values) continue;
+    const arrangement& how = choices[index][outcomes[index].choice];
+    known.learn(how);
+    if (units[open[index]].run.copies.size() > 1) {
+      spreads[ballots[index].role][how.run.kind == spread_kind::summed ? 1 : 0].insert(ballots[index].voter);
+    }
+  }
+  for (std::size_t index = 0; index < open.size(); ++index) {
+    const unit& one = units[open[index]];
+    const auto& [choice, grounds, overruled] = outcomes[index];
+    settlement& settled = result[open[index]];
+    if (grounds == basis::none) {
+      settled = guess(one, choices[index], known);
+      continue;
+    }
+    settled = {choices[index][choice], grounds == basis::role};
+    settled.unreduced = overruled && choices[index][*overruled].run.kind == spread_kind::summed;
+    const auto& [whole, partial] = spreads[ballots[index].role];
+    settled.reduced_early = settled.chosen->run.kind == spread_kind::replicated && one.run.copies.size() > 1 &&
+                            whole.size() == 1 && partial.size() >= 2 && is_inner_layer(one.run);
+  }
+  return result;
+}
+
+}  // namespace kernelscope::diagnose::lineup

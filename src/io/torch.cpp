@@ -87,7 +87,7 @@ class tensor_finder {
     const std::string name = object.global_name();
     if (foreign_.empty() && name != "collections.OrderedDict") foreign_ = name;
     const bool outer = only_unnamed_;
-    for (const pickled* const part : {object.state, &contents_of_arguments(*object.arguments, name)}) {
+    for (const pickled* const part : {object.state, contents_of_arguments(*object.arguments, name)}) {
       only_unnamed_ = outer || found_ != found_before;
       if (part != nullptr) visit(*part, depth + 1);
     }
@@ -95,10 +95,10 @@ class tensor_finder {
   }
 
   /// The one argument that matters, where there is one, so that its position stays out of the names.
-  static const pickled& contents_of_arguments(const pickled& arguments, std::string_view callee) {
-    if (callee == "torch._tensor._rebuild_from_type_v2") return arguments.at(3);
-    if (callee == "copy_reg._reconstructor" || callee == "copyreg._reconstructor") return arguments.at(2);
-    return arguments.is == kind::sequence && arguments.items.size() == 1 ? arguments.at(0) : arguments;
+  static const pickled* contents_of_arguments(const pickled& arguments, std::string_view callee) {
+    if (callee == "torch._tensor._rebuild_from_type_v2") return &arguments.at(3);
+    if (callee == "copy_reg._reconstructor" || callee == "copyreg._reconstructor") return &arguments.at(2);
+    return arguments.is == kind::sequence && arguments.items.size() == 1 ? arguments.items[0] : &arguments;
   }
 
   static std::string key_text(const pickled& key, std::size_t position) {

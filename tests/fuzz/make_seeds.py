@@ -17,7 +17,7 @@ import numpy as np
 import safetensors.torch
 import torch
 
-QUANTS = "Q4_0 Q4_1 Q5_0 Q5_1 Q8_0 Q2_K Q3_K Q4_K Q5_K Q6_K IQ4_NL IQ4_XS TQ1_0 TQ2_0 MXFP4 NVFP4 IQ2_S".split()
+QUANTS = [kind.name for kind, (values, _) in gguf.GGML_QUANT_SIZES.items() if values > 1]
 TEXTS = [
     "1.5e-3 -2\nnan inf\n",
     "# note\nTitle;;\nq;k\n1.234,5;-0,25\n;;\n3;4\r\n",

@@ -29,9 +29,9 @@ class save : public testing::Test {
 };
 
 std::vector<double> values_of(const ks::loaded_tensor& tensor) {
-  std::vector<double> values;
+  std::vector<double> values(tensor.view.size());
   for (std::int64_t index = 0; index < tensor.view.size(); ++index) {
-    values.push_back(ks::decode(tensor.view.type(), ks::collapse(tensor.view).code_at(index)));
+    values[index] = ks::decode(tensor.view.type(), ks::collapse(tensor.view).code_at(index));
   }
   return values;
 }

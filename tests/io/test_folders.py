@@ -165,7 +165,7 @@ def test_flashinfer(tmp_path, put, load):
 
 
 def test_more_files_than_descriptors_or_mappings(tmp_path, probe):
-    """Linux allows 65,530 mappings. The probe holds every tensor at once, and these files are too large to be copied."""
+    """Linux allows 65,530 mappings. The probe holds every tensor at once, and each file is over a page."""
     count = 66_000
     for number in range(count):
         # File systems limit the links to one file.

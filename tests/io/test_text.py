@@ -6,7 +6,7 @@ SAVED_AS = {
     "commas": "1.5,-2.25,1234.5\n0.125,3e-05,-7.0\n",
     "padded columns": "   1.5  -2.25 1234.5 \n  .125  3D-05    -7.\n",
     "old Mac": "1.5\t-2.25\t1234.5\r0.125\t3E-05\t-7",
-    "titles": "Activations, last run\r\nExported by Müller,,\r\n,,\r\nq,k,v\r\n1.5,-2.25,1234.5\r\n0.125,3e-05,-7\r\n,,\r\n\x1a",
+    "titles": "Last run\r\nBy Müller,,\r\n,,\r\nq,k,v\r\n1.5,-2.25,1234.5\r\n0.125,3e-05,-7\r\n,,\r\n\x1a",
     "decimal commas": "sep=;\nq;k;v\n1,5;-2,25;1.234,5\n\n0,125;3,00E-05;-7\n",
     "decimal commas and tabs": "1,5\t−2,25\t1\u00a0234,5\n0,125\t0,00003\t-7\n",
     "decimal commas and spaces": "1,5 -2,25 1234,5\n0,125 0,00003 -7\n",

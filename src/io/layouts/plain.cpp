@@ -70,6 +70,7 @@ std::optional<part_mark> find_part(std::string_view stem) {
 placements place_plain(const std::vector<std::string>& paths) {
   refuse_missing_parts(paths);
   std::vector<std::optional<rank_mark>> marks;
+  marks.reserve(paths.size());
   for (const std::string& path : paths) marks.push_back(find_rank(without_extension(path)));
   const bool all_ranked = std::all_of(marks.begin(), marks.end(), [](const auto& mark) { return mark.has_value(); }) &&
                           std::any_of(marks.begin(), marks.end(), [](const auto& mark) { return mark->rank <= 1; });

@@ -1,6 +1,7 @@
 #include <limits>
 #include <unordered_set>
 
+#include "core/format.hpp"
 #include "io/layouts/layout.hpp"
 #include "io/layouts/scanner.hpp"
 
@@ -56,7 +57,7 @@ placements place_tensorrt_llm(const std::vector<std::string>& paths) {
     file.rank = name_scanner(file_name(file.origin)).number_after("rank");
     const bool is_result =
         parts->is_output && !present.contains(std::string(parts->modules) + "-input." + tensor + ".pt");
-    file.name = chain + (is_result ? "-output." : parts->is_output ? "-input_after." : "-input.") + tensor;
+    file.name = formatted("{}-{}.{}", chain, is_result ? "output" : parts->is_output ? "input_after" : "input", tensor);
     // Results come first: an argument that was changed in place is most often the same tensor.
     const std::optional<int> counter = name_scanner(tensor).number_after("");
     file.order.insert(file.order.end(),

@@ -2,18 +2,9 @@
 
 #include <vector>
 
+#include "kernelscope/devices.hpp"
+
 namespace kernelscope {
-
-/// `unknown` is for a question that the driver would not answer.
-enum class answer { unknown, no, yes };
-
-/// How one device reaches another.
-struct connection {
-  answer peer_access = answer::unknown;
-  /// Directly or through switches. In a HIP build, xGMI.
-  answer nvlink = answer::unknown;
-  answer same_numa_node = answer::unknown;
-};
 
 struct topology {
   std::vector<int> devices;

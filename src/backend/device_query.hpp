@@ -1,7 +1,6 @@
 #pragma once
 
 #include "kernelscope/devices.hpp"
-#include "kernelscope/topology.hpp"
 
 // What the GPU runtime knows about devices. Nothing here is cached.
 

@@ -5,7 +5,6 @@
 
 #include "backend/nvml_declarations.hpp"
 #include "kernelscope/devices.hpp"
-#include "kernelscope/topology.hpp"
 
 namespace kernelscope::nvml {
 

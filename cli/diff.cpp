@@ -3,6 +3,7 @@
 #include <cerrno>
 #include <cstdio>
 #include <cstring>
+#include <filesystem>
 #include <memory>
 
 #include "command.hpp"
@@ -33,10 +34,27 @@ diff_report compare_with_progress(const diff_arguments& given) {
   return diff(given.reference, given.run, options);
 }
 
+/// A slip of the shell must not cost a trace.
+void refuse_to_overwrite_inputs(const diff_arguments& given) {
+  for (const std::string& input : {given.reference, given.run, given.baseline.value_or(""), given.map.value_or("")}) {
+    std::error_code missing;
+    if (std::filesystem::equivalent(*given.html, input, missing)) fail("--html", "{} is an input", input);
+  }
+}
+
+void write_page(const std::string& path, const std::string& page) {
+  std::FILE* file = std::fopen(path.c_str(), "wb");
+  if (file == nullptr) fail("--html", "cannot write {}: {}", path, std::strerror(errno));
+  const bool written = std::fwrite(page.data(), 1, page.size(), file) == page.size();
+  if (std::fclose(file) != 0 || !written) fail("--html", "cannot write {}: {}", path, std::strerror(errno));
+}
+
 exit_status run_diff(const diff_arguments& given) {
+  if (given.html) refuse_to_overwrite_inputs(given);
   const diff_report report = compare_with_progress(given);
   const std::string text = (given.json ? to_json(report) : to_string(report)) + "\n";
   std::fwrite(text.data(), 1, text.size(), stdout);
+  if (given.html) write_page(*given.html, to_html(report));
   return report.ok() ? no_fault : fault;
 }
 
@@ -46,6 +64,7 @@ command make_diff() {
       {"REFERENCE", &given->reference, "The trace, file or folder that is taken to be right"},
       {"RUN", &given->run, "The one to check"},
       {"--json", &given->json, "Print one JSON object"},
+      {"--html", &given->html, "Also write the report as one page that works offline", "FILE"},
       {"--exact", &given->options.exact, "Any difference in value is a fault; NaN equals NaN"},
       {"--baseline", &given->baseline, "A known-good run at the run's precision, to set the limits", "TRACE"},
       {"--precision", &given->options.precision,

@@ -53,6 +53,8 @@ void guess_tile(const std::vector<std::int64_t>& indices, std::int64_t length, c
       formatted("The edges are multiples of {}: a tile, head or shard may be {} {}s long.", edges, edges, noun));
 }
 
+}  // namespace
+
 void add_bounds(const box& part, const specimen& pair, explanation& how) {
   const int rank = pair.shape.size();
   std::vector<std::int64_t> begin(pair.whole.shape.begin(), pair.whole.shape.end()), end(rank, 0);
@@ -72,8 +74,6 @@ void add_bounds(const box& part, const specimen& pair, explanation& how) {
   how.evidence["begin"] = begin;
   how.evidence["end"] = end;
 }
-
-}  // namespace
 
 box enclose(const specimen& pair, const std::function<bool(std::int64_t)>& marked) {
   box along_axes;

@@ -27,6 +27,9 @@ struct box {
 /// that is smaller than a box along the axes.
 box enclose(const specimen& pair, const std::function<bool(std::int64_t)>& marked);
 
+/// Adds "begin" and "end" along each axis to the evidence.
+void add_bounds(const box& part, const specimen& pair, explanation& how);
+
 /// "rows 32..44 of 45". Adds the bounds to the evidence, and the tile size that they suggest to the guesses.
 std::string describe(const box& part, const specimen& pair, explanation& how);
 

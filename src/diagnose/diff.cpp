@@ -6,6 +6,7 @@
 #include "core/format.hpp"
 #include "core/text.hpp"
 #include "diagnose/judge.hpp"
+#include "io/trace_format.hpp"
 
 namespace kernelscope {
 namespace diagnose {
@@ -32,7 +33,7 @@ pairing pair_or_refuse(const tensor_set& reference, const tensor_set& run, const
 }
 
 void add_warnings(const tensor_set& set, diff_report& report) {
-  for (const std::string& warning : set.warnings) report.warnings.push_back(formatted("{}: {}", set.path, warning));
+  report.warnings.insert(report.warnings.end(), set.warnings.begin(), set.warnings.end());
 }
 
 void apply_declarations(const pairing& paired, declared_precisions& declared, std::vector<observation>& seen,
@@ -40,7 +41,7 @@ void apply_declarations(const pairing& paired, declared_precisions& declared, st
   for (std::size_t i = 0; i < seen.size(); ++i) {
     const tensor_pair& pair = paired.pairs[i];
     std::optional<precision> format = declared.find(pair.run_name, pair.reference_name);
-    if (const std::string traced = attribute(pair, "precision"); !format && !traced.empty()) {
+    if (const std::string traced = attribute(pair, io::trace_key::precision); !format && !traced.empty()) {
       try {
         format = parse_precision(traced);
       } catch (const error& problem) {
@@ -89,7 +90,7 @@ diff_tensor describe(const tensor_pair& pair, const observation& seen) {
   tensor.paired_by = to_string(pair.method);
   tensor.pairing_guessed = pair.guessed;
   tensor.pairing_detail = pair.reason + (pair.reason.empty() || pair.layout.empty() ? "" : "; ") + pair.layout;
-  tensor.source = attribute(pair, "source");
+  tensor.source = attribute(pair, io::trace_key::source);
   return tensor;
 }
 
@@ -127,6 +128,9 @@ diff_report diff(const tensor_set& reference, const tensor_set& run, const diff_
 
   const auto checked = [](const observation& each) { return each.is != observation::kind::nothing; };
   if (report.faults.empty() && std::ranges::none_of(seen, checked)) {
+    // Empty tensors of one shape are equal, but they say nothing of a run.
+    report.notes.push_back({"unchecked", "", "The tensors have no elements, so only their shapes were compared."});
+    if (options.exact) return report;
     fail("diff", "the tensors that pair up between {} and {} have no elements to compare", printable(reference.path),
          printable(run.path));
   }

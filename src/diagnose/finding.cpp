@@ -2,6 +2,7 @@
 
 #include "core/format.hpp"
 #include "diagnose/explain.hpp"
+#include "diagnose/summaries.hpp"
 #include "diagnose/wording.hpp"
 
 namespace kernelscope::diagnose {
@@ -14,13 +15,13 @@ std::vector<earlier_tensor> earlier_of_same_size(const std::vector<tensor_pair>&
   std::vector<earlier_tensor> earlier;
   for (std::int64_t i = position - 1; i >= 0 && position - i <= most_looked_at && earlier.size() < most_kept; --i) {
     const tensor_pair& pair = pairs[i];
-    if (!pair.read || element_count(pair.shape) != size) continue;
+    if (!pair.read || is_summarised(pair) || element_count(pair.shape) != size) continue;
     earlier.push_back({pair.run_name, [&pair] { return pair.read().run; }});
   }
   return earlier;
 }
 
-/// Names the ranks or decode steps that the wrong part came from.
+/// Names the ranks that the wrong part came from.
 void locate_origin(const tensor_pair& pair, diff_fault& fault) {
   fault.rank = pair.rank;
   const auto position = [&](const char* key) -> std::optional<dims> {
@@ -28,17 +29,10 @@ void locate_origin(const tensor_pair& pair, diff_fault& fault) {
     if (found == fault.evidence.end()) return std::nullopt;
     return dims(std::get<std::vector<std::int64_t>>(found->second));
   };
-  if (const auto first = position("first"); first && !pair.origins.empty()) {
-    for (const origin& part : pair.origins) {
-      if (part.rank || (*first)[part.axis] < part.begin || (*first)[part.axis] >= part.end) continue;
-      fault.measured.push_back(formatted("The first bad element comes from {}.", part.name));
-      fault.evidence["part"] = part.name;
-    }
-  }
-  std::optional<dims> begin = position("begin"), end = position("end");
-  if (fault.rank || !begin || !end) return;
-  const std::vector<int> ranks = ranks_holding(pair, *begin, *end);
-  if (ranks.empty()) return;
+  if (fault.rank) return;
+  const std::vector<int> ranks =
+      ranks_holding(pair, position("begin").value_or(unravel(0, pair.shape)), position("end").value_or(pair.shape));
+  if (ranks.empty() || (ranks.size() > 1 && !position("begin"))) return;
   const std::vector<std::int64_t> numbers(ranks.begin(), ranks.end());
   if (ranks.size() == 1) fault.rank = ranks.front();
   fault.evidence["ranks"] = numbers;
@@ -60,9 +54,12 @@ diff_fault examine(const std::vector<tensor_pair>& pairs, std::int64_t position,
   return fault;
 }
 
-diff_fault examine_structure(const std::vector<tensor_pair>& pairs, std::int64_t position) {
+diff_fault examine_structure(const std::vector<tensor_pair>& pairs, std::int64_t position,
+                             std::optional<double> noise) {
   const tensor_pair& pair = pairs[position];
-  diff_fault fault{{pair.fault->pattern, {pair.fault->evidence}}, pair.run_name, position};
+  diff_fault fault =
+      noise ? examine(pairs, position, *noise) : diff_fault{{pair.fault->pattern}, pair.run_name, position};
+  fault.measured.insert(fault.measured.begin() + (noise ? 1 : 0), pair.fault->evidence);
   fault.evidence["kind"] = pair.fault->kind;
   fault.rank = pair.fault->rank ? pair.fault->rank : pair.rank;
   return fault;

@@ -12,7 +12,7 @@ namespace kernelscope::diagnose {
 diff_fault examine(const std::vector<tensor_pair>& pairs, std::int64_t position, double noise,
                    const exclusion& excluded = {});
 
-/// For a pair in which pairing has found a fault.
-diff_fault examine_structure(const std::vector<tensor_pair>& pairs, std::int64_t position);
+/// For a pair in which pairing has found a fault. With `noise`, its values are examined too.
+diff_fault examine_structure(const std::vector<tensor_pair>& pairs, std::int64_t position, std::optional<double> noise);
 
 }  // namespace kernelscope::diagnose

@@ -5,7 +5,7 @@
 namespace kernelscope::diagnose {
 
 heat_map make_heat_map(const specimen& pair) {
-  constexpr std::int64_t most_rows = 96, most_columns = 192;
+  constexpr std::int64_t most_rows = 64, most_columns = 128;
   // A single row is folded, as it would be too thin to see.
   const std::int64_t width =
       pair.size == pair.columns ? std::min(pair.size, 64 * (1 + pair.size / 4096)) : pair.columns;

@@ -1,30 +1,264 @@
 #include "diagnose/judge.hpp"
 
+#include <algorithm>
+#include <cmath>
+#include <set>
+
+#include "core/format.hpp"
+#include "core/text.hpp"
+#include "diagnose/contamination.hpp"
+#include "diagnose/divergence.hpp"
 #include "diagnose/finding.hpp"
 #include "diagnose/noise_model.hpp"
+#include "diagnose/summaries.hpp"
+#include "diagnose/telltales.hpp"
+#include "diagnose/wording.hpp"
 
 namespace kernelscope::diagnose {
+namespace {
 
-void judge(const std::vector<tensor_pair>& pairs, const std::vector<observation>& seen, diff_report& report) {
-  noise_model model;
-  for (std::int64_t i = 0; i < std::ssize(pairs); ++i) {
-    diff_tensor& tensor = report.tensors[i];
-    const bool floats = seen[i].is == observation::kind::floats;
-    const assessment judged = floats ? model.assess(seen[i]) : assessment{};
-    tensor.error = seen[i].measured.rms;
-    tensor.expected = judged.expected[bulk];
-    const bool wrong =
-        pairs[i].fault || judged.excess > 1 || seen[i].measured.nonfinite_errors > 0 || seen[i].differing.count > 0;
-    tensor.status = !wrong ? "ok" : report.faults.empty() ? "fault" : "inherited";
-    if (!wrong) {
-      if (floats) model.learn(seen[i], judged);
-    } else if (report.faults.empty()) {
-      report.faults.push_back(pairs[i].fault ? examine_structure(pairs, i) : examine(pairs, i, tensor.expected));
-      if (i > 0) report.faults.back().last_good = pairs[i - 1].run_name;
-    } else {
-      ++report.faults.back().inherited;
+constexpr std::size_t most_faults = 10;
+/// Tensors after a fault that are examined for a pattern of their own. Each costs many passes.
+constexpr int most_second_looks = 24;
+/// Below this excess, a fault is marked as weak.
+constexpr double clear_excess = 1.5;
+/// An error this many times what a tensor may inherit is its own.
+constexpr double inherited_growth = 6;
+
+/// Patterns that no operation makes out of an inherited error, unless that had the same pattern.
+bool is_distinctive(const std::string& pattern) {
+  return pattern != "diffuse" && pattern != "region" && pattern != "sparse" && pattern != "offset";
+}
+
+class walk {
+ public:
+  walk(const std::vector<tensor_pair>& pairs, const std::vector<observation>& seen, diff_report& report)
+      : pairs_(pairs),
+        all_seen_(seen),
+        report_(report),
+        model_(seen),
+        contaminated_(seen),
+        diverged_(pairs, seen),
+        summaries_(report.exact) {}
+
+  void visit(std::int64_t position) {
+    at_ = position;
+    seen_ = all_seen_[at_];
+    judged_ = {};
+    certain_ = true;
+    tensor().error = tensor().expected = NAN;
+    if (!leave_out_diverged()) return mark("diverged");
+    if (seen_.is == observation::kind::summaries && !pair().fault) return judge_summaries();
+    if (seen_.is == observation::kind::nothing && !pair().fault) return mark("unchecked");
+    bool wrong = assess();
+    if (wrong && report_.faults.empty() && !report_.exact && seen_.measured.nonfinite_errors == 0) {
+      if (excluded_.empty() && diverged_.excuses(at_)) return mark("diverged");
+      if (const auto tie = pair().fault ? std::nullopt : diverged_.follow(at_, 4 * judged_.expected)) {
+        report_.notes.push_back(*tie);
+        if (!leave_out_diverged()) return mark("diverged");
+        wrong = assess();
+      }
+    }
+    if (!wrong) return accept();
+    if (report_.faults.empty()) return add_fault(find_fault());
+    if (std::optional<diff_fault> own = find_own_fault()) return add_fault(std::move(*own));
+    inherit();
+  }
+
+  void finish() {
+    const auto count = std::ranges::count(report_.tensors, "diverged", &diff_tensor::status);
+    if (count > 0) {
+      report_.notes.push_back(
+          {"unchecked", "",
+           formatted("{} not be checked, as near-ties changed them.", counted(count, "tensor") + " could")});
+    }
+    if (const auto summaries = std::ranges::count(all_seen_, observation::kind::summaries, &observation::is);
+        summaries > 0) {
+      report_.notes.push_back({"summaries", "",
+                               formatted("{} compared by summaries alone, which cannot show values that are moved, "
+                                         "or a few that are wrong.",
+                                         counted(summaries, "tensor") + (summaries == 1 ? " is" : " are"))});
     }
   }
+
+ private:
+  const tensor_pair& pair() const { return pairs_[at_]; }
+  diff_tensor& tensor() { return report_.tensors[at_]; }
+  void mark(const char* status) { tensor().status = status; }
+  void note(const char* kind, std::string text) { report_.notes.push_back({kind, pair().run_name, std::move(text)}); }
+
+  /// Measures again without the tokens that were set aside. False if that leaves nothing.
+  bool leave_out_diverged() {
+    const std::optional<exclusion> excluded = diverged_.advance(at_);
+    excluded_ = excluded.value_or(exclusion{});
+    if (excluded && excluded->empty()) return true;
+    if (diverged_.rerouted() && !seen_.measured.is_distribution)
+      model_.expect_leak(std::min(seen_.measured.levels[worst_row], 1.0));
+    if (!excluded) return false;
+    const observation rest = observe(pair(), false, excluded_);
+    seen_.measured = rest.measured;
+    seen_.differing = rest.differing;
+    return true;
+  }
+
+  /// Whether the tensor is wrong by more than the noise.
+  bool assess() {
+    const measurement& measured = seen_.measured;
+    if (seen_.is == observation::kind::nothing || seen_.is == observation::kind::summaries) return true;
+    tensor().error = measured.nonfinite_errors > 0 ? NAN : measured.rms;
+    tensor().expected = 0;
+    if (seen_.is == observation::kind::discrete)
+      return (seen_.differing.count > 0 && !is_requantised()) || pair().fault;
+    judged_ = model_.assess(seen_);
+    tensor().expected = judged_.expected;
+    certain_ = pair().fault || measured.nonfinite_errors > 0 || judged_.excess > clear_excess ||
+               (contaminated_.at(at_).error == 0 && has_telltale(pair(), seen_, judged_, excluded_));
+    return certain_ || judged_.excess > 1;
+  }
+
+  void judge_summaries() {
+    summary_model::verdict found = summaries_.judge(pair(), seen_.format.noise);
+    tensor().error = found.error;
+    tensor().expected = found.expected;
+    if (!found.fault) return accept();
+    if (!report_.faults.empty()) return inherit();
+    found.fault->measured.emplace_back(
+        "Only summaries were compared, so an earlier tensor may be wrong without showing it.");
+    add_fault({std::move(*found.fault), pair().run_name, at_, pair().rank});
+  }
+
+  /// Whether narrow integers differ only as codes of noisy floats would: by the noise, and by one step of rounding.
+  bool is_requantised() const {
+    constexpr double fewest_levels = 7;
+    const measurement& measured = seen_.measured;
+    const dtype type = pair().run_type;
+    if (report_.exact || info(type).bits > 8 || type == dtype::boolean || measured.reference_max < fewest_levels)
+      return false;
+    const double steps = noise_so_far_ * measured.typical;
+    const double share = static_cast<double>(seen_.differing.count) / static_cast<double>(measured.ordinary);
+    return seen_.differing.largest <= 1 + 8 * noise_so_far_ * measured.reference_max &&
+           share <= 4 * steps + (noise_so_far_ > 0 ? 2.0 / static_cast<double>(measured.ordinary) : 0);
+  }
+
+  void accept() {
+    mark("ok");
+    if (report_.faults.empty()) last_good_ = pair().run_name;
+    if (seen_.is != observation::kind::floats) return;
+    // What a fault leaves behind is not noise, even where it is small.
+    if (contaminated_.at(at_).error > 0) return;
+    model_.learn(seen_, judged_);
+    if (judged_.representative) noise_so_far_ = std::max(noise_so_far_, seen_.measured.levels[bulk]);
+    if (judged_.even_step && !seen_.declared) note_step();
+    if (seen_.measured.both_nonfinite > 0 && !noted_nonfinite_) {
+      noted_nonfinite_ = true;
+      note("nonfinite", formatted("This is the first tensor in which both sides hold NaN or infinity, in {} of {}.",
+                                  seen_.measured.both_nonfinite, counted(element_count(pair().shape), "element")));
+    }
+  }
+
+  void note_step() {
+    const double level = seen_.measured.levels[bulk];
+    const std::vector<std::string> formats = formats_explaining(level);
+    note("noise_step",
+         formatted("The noise steps up evenly from {:.2g} to {:.2g}. {} would explain that, and so would a "
+                   "bug. Declare --precision or give a --baseline to settle it.",
+                   judged_.expected, level,
+                   formats.empty() ? "Many untraced operations" : "Operands in " + alternatives(formats)));
+  }
+
+  diff_fault find_fault() const {
+    const double noise = std::max(judged_.expected, inherited_noise_);
+    if (!pair().fault) return examine(pairs_, at_, noise, excluded_);
+    // Of replicas that disagree, pairing gives the worst, whose values say how.
+    const bool values_too =
+        pair().fault->kind == "replicas_disagree" && (judged_.excess > 1 || seen_.measured.nonfinite_errors > 0);
+    return examine_structure(pairs_, at_, values_too ? std::optional(noise) : std::nullopt);
+  }
+
+  void add_fault(diff_fault fault) {
+    mark("fault");
+    fault.weak = !certain_;
+    if (report_.faults.empty()) fault.last_good = last_good_;
+    if (judged_.coarse_sums && fault.pattern == "diffuse") {
+      fault.measured.insert(fault.measured.begin() + 1, "It is even and unbiased, and larger where the values are.");
+      fault.guesses = {"Partial sums are being rounded: check the accumulator's dtype."};
+    } else if (judged_.even_step && fault.pattern == "diffuse") {
+      const std::vector<std::string> formats = formats_explaining(seen_.measured.levels[bulk]);
+      if (!formats.empty())
+        fault.guesses.push_back(formatted("It is even noise, as operands in {} give.", alternatives(formats)));
+    }
+    if (judged_.even_step && fault.pattern == "diffuse" && !seen_.declared && report_.faults.empty()) note_step();
+    if (seen_.is == observation::kind::discrete && !report_.exact && noise_so_far_ > 0 && !pair().fault) {
+      fault.guesses.emplace_back(
+          "If these are choices, trace the scores just before them: a near-tie is then told apart.");
+    }
+    if (report_.exact && seen_.differing.count > 0) fault.evidence["unequal"] = seen_.differing.count;
+    patterns_found_.insert(fault.pattern);
+    report_.faults.push_back(std::move(fault));
+    contaminated_.add(at_, seen_);
+  }
+
+  void inherit() {
+    mark("inherited");
+    ++report_.faults.back().inherited;
+    contaminated_.add(at_, seen_);
+  }
+
+  /// After a fault, a tensor is a suspect if it is far worse than what it may inherit, or has a new kind of pattern.
+  std::optional<diff_fault> find_own_fault() {
+    if (report_.exact || report_.faults.size() == most_faults) return std::nullopt;
+    if (pair().fault) {
+      // Wrong values make replicas and sums look wrong too, but they leave shapes alone.
+      const bool is_new = pair().fault->pattern == "mismatch" && !patterns_found_.contains("mismatch");
+      return is_new ? std::optional(find_fault()) : std::nullopt;
+    }
+    const contamination::inheritance inherited = contaminated_.at(at_);
+    if (inherited.nonfinite) return std::nullopt;
+    const measurement& measured = seen_.measured;
+    const bool floats = seen_.is == observation::kind::floats;
+    const bool worse =
+        floats && judged_.representative && measured.levels[worst_row] > inherited_growth * inherited.error;
+    const observation& previous = all_seen_[at_ - 1];
+    inherited_noise_ = inherited.error > 0 ? previous.measured.levels[bulk] : 0;
+    if (inherited.error == 0 || measured.nonfinite_errors > 0 || worse) {
+      tensor().expected = std::max(judged_.expected, inherited_noise_);
+      return find_fault();
+    }
+    const bool jumps = floats && measured.rms > 3 * previous.measured.rms && measured.rms > 0.05;
+    if (!jumps || second_looks_++ >= most_second_looks) return std::nullopt;
+    diff_fault fault = find_fault();
+    if (!is_distinctive(fault.pattern) || patterns_found_.contains(fault.pattern)) return std::nullopt;
+    return fault;
+  }
+
+  const std::vector<tensor_pair>& pairs_;
+  const std::vector<observation>& all_seen_;
+  diff_report& report_;
+
+  noise_model model_;
+  contamination contaminated_;
+  divergence diverged_;
+  summary_model summaries_;
+  bool noted_nonfinite_ = false;
+  double noise_so_far_ = 0, inherited_noise_ = 0;
+  std::optional<std::string> last_good_;
+  std::set<std::string> patterns_found_;
+  int second_looks_ = 0;
+
+  // Of the tensor being visited.
+  std::int64_t at_ = 0;
+  observation seen_;
+  exclusion excluded_;
+  assessment judged_;
+  bool certain_ = false;
+};
+
+}  // namespace
+
+void judge(const std::vector<tensor_pair>& pairs, const std::vector<observation>& seen, diff_report& report) {
+  walk along(pairs, seen, report);
+  for (std::int64_t position = 0; position < std::ssize(pairs); ++position) along.visit(position);
+  along.finish();
 }
 
 }  // namespace kernelscope::diagnose

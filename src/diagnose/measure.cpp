@@ -11,7 +11,7 @@ namespace {
 
 constexpr std::int64_t sampled_rows = 48;
 /// A row's noise does not shrink with its values below this share of a typical row.
-constexpr float least_row_share = 0.25F;
+constexpr float least_row_share = 0.7F;
 /// Its inverse is finite.
 constexpr float least_scale = 1e-37F;
 /// Columns with fewer rows than this say nothing of their own.
@@ -32,6 +32,13 @@ void add_maximum(measurement& into, double run_max, std::int64_t count) {
   if (run_max > into.run_max) into.at_run_max = 0;
   if (run_max >= into.run_max) into.at_run_max += count;
   into.run_max = std::max(into.run_max, run_max);
+}
+
+/// A row may be several short ones, merged.
+bool sums_to_one(const cpu::row_extent& row, const operands& pair) {
+  if (pair.shape.empty() || pair.shape[pair.shape.size() - 1] < 2) return false;
+  const std::int64_t merged = pair.columns / pair.shape[pair.shape.size() - 1];
+  return row.reference_max <= 1 && std::abs(row.reference_sum / static_cast<float>(merged) - 1) < 0.01F;
 }
 
 chunk_sums measure_rows(const operands& pair, const local_scale& scale, std::int64_t begin, std::int64_t end) {
@@ -66,6 +73,7 @@ chunk_sums measure_rows(const operands& pair, const local_scale& scale, std::int
     if (counts.nonfinite_errors == 0 && level > counts.levels[worst_row]) counts.worst_row_index = index;
     counts.levels[worst_row] = std::max<double>(counts.levels[worst_row], level);
     counts.levels[peak] = std::max<double>(counts.levels[peak], error.peak);
+    counts.is_distribution = counts.is_distribution && sums_to_one(values.extent, pair);
     counts.zeroed += static_cast<std::int64_t>(error.zeroed);
     counts.reference_max = std::max<double>(counts.reference_max, values.extent.reference_max);
     add_maximum(counts, values.extent.run_max, static_cast<std::int64_t>(error.at_max));
@@ -83,6 +91,7 @@ void merge(chunk_sums& into, const chunk_sums& part) {
   counts.ordinary += part.counts.ordinary;
   counts.both_nonfinite += part.counts.both_nonfinite;
   counts.nonfinite_errors += part.counts.nonfinite_errors;
+  counts.is_distribution = counts.is_distribution && part.counts.is_distribution;
   counts.zeroed += part.counts.zeroed;
   for (const statistic each : {worst_row, peak}) {
     counts.levels[each] = std::max(counts.levels[each], part.counts.levels[each]);
@@ -107,12 +116,13 @@ measurement conclude(chunk_sums& sums, const operands& pair) {
   result.columns = pair.columns;
   result.reference_max /= pair.prescale;
   result.run_max /= pair.prescale;
+  result.is_distribution = result.is_distribution && result.rows > 0;
   if (result.rows == 0) return result;
   const auto rows = static_cast<double>(result.rows), columns = static_cast<double>(pair.columns);
   const double elements = std::min(rows * columns, static_cast<double>(result.ordinary));
   result.rms = std::sqrt(sums.error_squares / elements);
   result.levels[bulk] = quantile(sums.row_levels, 0.5);
-  result.calm_rows = quantile(sums.row_levels, 0.1);
+  result.calm_columns = result.calm_rows = quantile(sums.row_levels, 0.1);
   result.rough_rows = quantile(sums.row_levels, 0.9);
   result.levels[gain] = std::abs(quantile(sums.row_gains, 0.5));
   if (sums.error_squares > 0 && sums.signal_squares > 0) {
@@ -123,6 +133,8 @@ measurement conclude(chunk_sums& sums, const operands& pair) {
     for (const double sum : sums.column_sums) mean_squares += sum * sum;
     result.levels[offset] = std::sqrt(mean_squares / columns) / rows;
     result.levels[worst_column] = std::sqrt(*std::ranges::max_element(sums.column_squares) / rows);
+    sums.column_squares.resize(pair.columns);
+    result.calm_columns = std::sqrt(quantile(sums.column_squares, 0.1) / rows);
   }
   return result;
 }

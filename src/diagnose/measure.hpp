@@ -43,9 +43,13 @@ struct measurement {
   double rms = 0;
   /// The root mean square of the rows at the lowest and the highest decile.
   double calm_rows = 0, rough_rows = 0;
+  /// The same for the columns at the lowest decile; `calm_rows` if there are too few rows to tell.
+  double calm_columns = 0;
   /// How much the errors favour large elements. It is about 1 for the rounding of a result, and less for noise that is
   /// independent of the result, as quantised operands give.
   double tilt = 0;
+  /// Whether the reference's rows sum to one, as a softmax's do.
+  bool is_distribution = true;
   /// Rows with anything to compare, and their length.
   std::int64_t rows = 0, columns = 0;
   /// The first row with a non-finite error, or else the one with the largest errors.

@@ -1,45 +1,182 @@
 #include "diagnose/noise_model.hpp"
 
 #include <algorithm>
+#include <cmath>
+#include <deque>
+
+#include "diagnose/quantile.hpp"
+
+// The limits are fitted: each is about 1.4 times the most that a clean run reached on the tuning sets of bench/faults.
 
 namespace kernelscope::diagnose {
 namespace {
 
+// In the order of `statistic`: bulk, worst row, worst column, peak, gain, offset.
+
 /// What each statistic reads on harmless noise whose bulk is 1.
 constexpr statistics ordinary = {1.0, 1.5, 1.5, 6.0, 0.3, 0.4};
-constexpr statistics new_limits = {3.5, 10, 9, 14, 3.5, 3.5};
-constexpr statistics amplifier_limits = {2.8, 6, 6, 7, 2.8, 2.8};
-constexpr statistics calm_limits = {2.2, 3.2, 4.5, 5, 2.5, 2.5};
+/// How far each may rise above everything before it, by what is known of the tensor's role.
+constexpr statistics unknown_limits = {5.0, 10.0, 9.0, 14.0, 4.0, 4.2};
+constexpr statistics first_calm_limits = {4.2, 5.0, 6.0, 8.5, 3.0, 4.0};
+constexpr statistics amplifier_limits = {3.0, 5.5, 4.5, 6.0, 3.3, 4.0};
+constexpr statistics calm_limits = {2.6, 3.9, 3.4, 8.0, 2.5, 3.5};
+constexpr statistics baseline_limits = {2.0, 3.2, 3.2, 4.5, 2.5, 2.5};
+/// The share of a diverged token's error that attention may pass on to the others.
+constexpr statistics leak_shares = {0.06, 0.4, 0.25, 1.5, 0.02, 0.06};
+
+/// A role is calm if its tensors are typically no noisier than this, relative to those just before them.
+constexpr double calm_growth = 1.1;
+/// The untraced operations before a tensor may have raised the noise this much more than one operation does.
+constexpr double untraced_growth = 4;
+/// A softmax turns the absolute errors of its scores, which may be large numbers, into relative ones.
+constexpr double softmax_growth = 40;
+/// Noise beyond this leaves too little of the signal to be called rounding.
+constexpr double most_noise = 0.25;
+
+/// Whether the error is mostly a factor or an offset, which amplified noise is not.
+bool is_systematic(const measurement& measured) {
+  const statistics& levels = measured.levels;
+  return measured.ordinary >= 16 && (levels[gain] > 0.75 * levels[bulk] || levels[offset] > 0.85 * levels[bulk]);
+}
+
+bool is_even(const measurement& measured) {
+  const statistics& levels = measured.levels;
+  return measured.ordinary >= 64 && levels[worst_row] < 3 * levels[bulk] && levels[worst_column] < 5 * levels[bulk] &&
+         measured.calm_columns > 0.35 * levels[bulk] && levels[peak] < 16 * levels[bulk] &&
+         levels[gain] < 0.35 * levels[bulk] && levels[offset] < 0.7 * levels[bulk];
+}
+
+/// Noise that an operation inherits is independent of its result. Noise from rounding partial sums grows with the
+/// result, and is the same in every row.
+bool follows_the_result(const measurement& measured) {
+  const statistics& levels = measured.levels;
+  return measured.ordinary >= 1024 && measured.tilt > 1.12 && measured.rough_rows < 1.35 * measured.calm_rows &&
+         levels[worst_row] < 1.6 * levels[bulk] && levels[gain] < 0.1 * levels[bulk] &&
+         levels[offset] < 0.3 * levels[bulk];
+}
+
+statistics expected_from(const statistics& highest, double noise, const measurement& measured) {
+  statistics expected;
+  for (int each = 0; each < statistic_count; ++each) expected[each] = std::max(highest[each], ordinary[each] * noise);
+  // In a few elements, some noise looks like a factor by chance.
+  expected[gain] = std::max(expected[gain], noise / std::sqrt(std::max<double>(measured.ordinary, 1)));
+  return expected;
+}
+
+double excess_over(const statistics& levels, const statistics& expected, const statistics& limits) {
+  double excess = 0;
+  for (int each = 0; each < statistic_count; ++each) {
+    if (levels[each] > 0) excess = std::max(excess, levels[each] / (limits[each] * expected[each]));
+  }
+  return excess;
+}
+
+void raise_to(statistics& highest, const statistics& levels) {
+  for (int each = 0; each < statistic_count; ++each) highest[each] = std::max(highest[each], levels[each]);
+}
 
 }  // namespace
 
+noise_model::noise_model(const std::vector<observation>& run) {
+  constexpr std::size_t neighbours = 3;
+  std::vector<std::vector<double>> growths;
+  std::deque<statistics> recent;
+  for (const observation& seen : run) {
+    growths.resize(std::max<std::size_t>(growths.size(), seen.role + 1));
+    if (seen.is != observation::kind::floats) continue;
+    const statistics& levels = seen.measured.levels;
+    statistics before{};
+    for (const statistics& each : recent) raise_to(before, each);
+    before = expected_from(before, std::max(before[bulk], seen.format.noise), seen.measured);
+    double product = 1;
+    for (const statistic each : {bulk, worst_row, worst_column, peak}) product *= levels[each] / before[each];
+    growths[seen.role].push_back(std::sqrt(std::sqrt(product)));
+    // Hooks record one tensor under several names.
+    if (std::ranges::find(recent, levels) == recent.end()) recent.push_back(levels);
+    if (recent.size() > neighbours) recent.pop_front();
+  }
+  for (std::vector<double>& growth : growths) {
+    roles_.push_back({std::ssize(growth), growth.size() >= 3 && quantile(growth, 0.6) < calm_growth});
+  }
+}
+
 assessment noise_model::assess(const observation& seen) const {
-  const statistics& levels = seen.measured.levels;
-  assessment result;
-  double noise = std::max(highest_[bulk], seen.format.noise);
-  if (seen.format.noise > 1e-5 && noise < 2 * seen.format.noise && levels[bulk] > 0.014 && levels[bulk] < 0.035 &&
-      levels[gain] < 0.3 * levels[bulk] && levels[offset] < 0.4 * levels[bulk] &&
-      levels[worst_row] < 3 * levels[bulk]) {
-    noise = levels[bulk];
-    result.step_formats = formats_explaining(noise);
+  if (seen.baseline) return assess_by_baseline(seen);
+  const measurement& measured = seen.measured;
+  const statistics& levels = measured.levels;
+  const role& job = roles_[seen.role];
+  // With so few rows there is no median to set rough ones aside.
+  const double carried = std::max(measured.rows < 4 ? highest_rms_ : highest_[bulk], seen.format.noise);
+  assessment result{carried};
+  result.calm = job.calm;
+
+  double growth = 1;
+  if (!is_systematic(measured) && !job.met && (job.count == 1 || !in_layers_)) growth = untraced_growth;
+  if (measured.is_distribution) growth = softmax_growth;
+  // A few elements may all be small by cancellation, which makes their errors large in proportion.
+  if (highest_[bulk] > 0 && measured.ordinary < 16) growth *= std::pow(100, 1 / std::max<double>(measured.ordinary, 1));
+  result.representative = !measured.is_distribution && measured.ordinary >= 16;
+  const statistics& limits = job.met    ? (job.calm ? calm_limits : amplifier_limits)
+                             : job.calm ? first_calm_limits
+                                        : unknown_limits;
+  const double most = std::max(carried, std::min(growth * carried, most_noise / limits[bulk]));
+  const double noise = std::clamp(measured.is_distribution ? levels[worst_row] : levels[bulk], carried, most);
+
+  statistics expected = expected_from(highest_, noise, measured);
+  if (levels[gain] < 0.75 * levels[bulk]) {
+    for (int each = 0; each < statistic_count; ++each)
+      expected[each] = std::max(expected[each], leak_shares[each] * leak_ * (job.calm ? 0.4 : 1));
   }
-  const auto role = amplifies_.find(seen.role);
-  const statistics& limits = role == amplifies_.end() ? new_limits : role->second ? amplifier_limits : calm_limits;
-  for (int each = 0; each < statistic_count; ++each) {
-    result.expected[each] = std::max(highest_[each], ordinary[each] * noise);
-    const double excess = levels[each] / (limits[each] * result.expected[each]);
-    if (excess > result.excess) result.worst = static_cast<statistic>(each);
-    result.excess = std::max(result.excess, excess);
+  result.excess = excess_over(levels, expected, limits);
+  if (!result.representative) result.expected = noise;
+
+  const double rise = levels[bulk] / carried;
+  constexpr double coarse_sums_rise = 1.6, calm_step_rise = 1.8, step_rise = 2.5;
+  if (follows_the_result(measured) && rise > (job.calm ? coarse_sums_rise : amplifier_limits[bulk])) {
+    result.coarse_sums = true;
+    result.excess = std::max(result.excess, rise / coarse_sums_rise);
   }
+  result.even_step = is_even(measured) && result.representative &&
+                     rise > (job.met && job.calm ? calm_step_rise
+                             : result.excess > 1 ? step_rise
+                                                 : limits[bulk]);
+  if (result.even_step && seen.declared)
+    result.excess = std::max(result.excess, job.count > 1 ? rise / limits[bulk] : 0);
+  // Quantised operands explain such a step. But nobody gives four bits to one layer and not to those before it.
+  const bool quantised = result.even_step && !seen.declared && measured.tilt < 1.12 &&
+                         !formats_explaining(levels[bulk]).empty() && (levels[bulk] < 0.05 || !job.met);
+  if (quantised) result.excess = 0;
+  return result;
+}
+
+assessment noise_model::assess_by_baseline(const observation& seen) const {
+  statistics good = *seen.baseline;
+  for (double& level : good) level *= drift_;
+  // Extremes are too much a matter of chance to be set by one other run.
+  for (const statistic each : {worst_row, worst_column, peak}) good[each] = std::max(good[each], 0.7 * highest_[each]);
+  const bool few = seen.measured.ordinary < 16;
+  const double noise = std::max({good[bulk], seen.format.noise, few ? 4 * highest_[bulk] : 0});
+  statistics expected = expected_from(good, noise, seen.measured);
+  for (int each = 0; each < statistic_count; ++each)
+    expected[each] = std::max(expected[each], 1.5 * leak_shares[each] * leak_);
+  assessment result{noise, excess_over(seen.measured.levels, expected, baseline_limits)};
+  result.representative = !few && !seen.measured.is_distribution;
   return result;
 }
 
 void noise_model::learn(const observation& seen, const assessment& judged) {
-  bool& amplifies = amplifies_[seen.role];
-  for (int each = 0; each < statistic_count; ++each) {
-    amplifies = amplifies || seen.measured.levels[each] > 1.5 * judged.expected[each];
-    highest_[each] = std::max(highest_[each], seen.measured.levels[each]);
+  role& job = roles_[seen.role];
+  job.met = true;
+  in_layers_ = in_layers_ || job.count > 1;
+  if (!judged.representative) return;
+  raise_to(highest_, seen.measured.levels);
+  highest_rms_ = std::max({highest_rms_, highest_[bulk], seen.measured.rms});
+  if (seen.baseline) {
+    const double ratio = seen.measured.levels[bulk] / std::max((*seen.baseline)[bulk], seen.format.noise);
+    drift_ = std::max(1.0, (drift_ + ratio) / 2);
   }
 }
+
+void noise_model::expect_leak(double error) { leak_ = std::max(leak_, error); }
 
 }  // namespace kernelscope::diagnose

@@ -8,6 +8,8 @@
 #include "backend/cpu/parallel.hpp"
 #include "core/format.hpp"
 #include "core/text.hpp"
+#include "diagnose/summaries.hpp"
+#include "io/trace_format.hpp"
 
 namespace kernelscope::diagnose {
 namespace {
@@ -18,8 +20,8 @@ constexpr std::int64_t large_tensor = 1 << 25;
 /// The declared count is of the stored tensor's first axis, which pairing may have moved past axes of length one.
 void drop_padding(const tensor_pair& pair, const std::map<std::string, std::string>& attributes, const dims& stored,
                   pair_values& values) {
-  const auto declared = attributes.find("valid_rows");
-  if (declared == attributes.end() || stored.empty() || !pair.origins.empty()) return;
+  const auto declared = attributes.find(io::trace_key::valid_rows);
+  if (declared == attributes.end() || stored.empty()) return;
   const std::string& text = declared->second;
   std::int64_t valid = 0;
   const auto [end, problem] = std::from_chars(text.data(), text.data() + text.size(), valid);
@@ -68,6 +70,11 @@ pair_values read_valid(const tensor_pair& pair) {
 observation observe(const tensor_pair& pair, bool exact, const exclusion& excluded) {
   observation seen;
   seen.format = stored_precision(pair.run_type);
+  if (is_summarised(pair)) {
+    seen.is = observation::kind::summaries;
+    seen.format = inferred_precision(pair.reference_type, pair.run_type, {});
+    return seen;
+  }
   if (!pair.read) return seen;
   const pair_values values = read_valid(pair);
   const operands both(values.reference.view, values.run.view, excluded);
@@ -104,8 +111,12 @@ std::vector<observation> observe_all(const std::vector<tensor_pair>& pairs, bool
 
   std::unordered_map<std::string, int> roles;
   for (std::size_t i = 0; i < pairs.size(); ++i) {
-    seen[i].role = roles.try_emplace(role_of(pairs[i].run_name), roles.size()).first->second;
+    seen[i].role =
+        roles.try_emplace(role_of(pairs[i].run_name + "\n" + pairs[i].reference_name), roles.size()).first->second;
   }
+  std::vector<std::int64_t> counts(roles.size());
+  for (const observation& each : seen) ++counts[each.role];
+  for (observation& each : seen) each.role_count = counts[each.role];
   return seen;
 }
 

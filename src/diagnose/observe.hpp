@@ -15,9 +15,10 @@ namespace kernelscope::diagnose {
 /// All that is kept of a pair's values.
 struct observation {
   enum class kind : std::uint8_t {
-    nothing,   ///< No elements, or shapes that do not fit.
-    floats,    ///< `measured` is set.
-    discrete,  ///< Integers or bools on both sides, or any dtypes when equality is asked for. `differing` is set.
+    nothing,    ///< No elements, or shapes that do not fit.
+    floats,     ///< `measured` is set.
+    discrete,   ///< Integers or bools on both sides, or any dtypes when equality is asked for. `differing` is set.
+    summaries,  ///< A trace in watch mode kept no values.
   };
   kind is = kind::nothing;
   measurement measured;
@@ -29,6 +30,8 @@ struct observation {
   std::optional<statistics> baseline;
   /// Tensors whose names differ only in their digits do the same job, and share this number.
   int role = 0;
+  /// How many tensors have the role.
+  std::int64_t role_count = 1;
 };
 
 /// The pair's values, without the rows that a trace declares to be padding.

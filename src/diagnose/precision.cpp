@@ -43,7 +43,7 @@ precision stored_precision(dtype type) {
   if (!is_floating(type)) return {info(type).name, 0, 0};
   const double roundoff = std::ldexp(1.0, -info(type).mantissa_bits - 1);
   // Narrow formats are summed in f32 and rounded once. Wide ones are summed in themselves, in any order.
-  return {info(type).name, roundoff * (info(type).bits >= 32 ? 4 : 0.5), roundoff};
+  return {info(type).name, roundoff * (info(type).bits >= 32 ? 16 : 0.5), roundoff};
 }
 
 precision inferred_precision(dtype reference, dtype run, const measurement& measured) {

@@ -53,8 +53,9 @@ struct row {
   std::int64_t ordinary = 0;
   std::int64_t both_nonfinite = 0, nonfinite_errors = 0;
 
-  /// The standard deviation, for normal values. Unlike that, it is not ruled by a few outliers.
-  float magnitude() const { return ordinary == 0 ? 0 : 1.25F * (extent.reference_sum / static_cast<float>(ordinary)); }
+  /// The standard deviation, for normal values. Unlike that, it is neither ruled by a few outliers nor
+  /// thinned by the zeros that a ReLU or a mask leaves.
+  float magnitude() const { return extent.nonzero == 0 ? 0 : 1.25F * (extent.reference_sum / extent.nonzero); }
 };
 
 /// Decodes rows a few at a time, so that they stay in the cache. Each thread needs its own.

@@ -75,7 +75,7 @@ specimen::specimen(const tensor_view& whole_reference, const tensor_view& whole_
   }
   error = misfit([&](std::int64_t i) { return x[i]; });
   // The values are held as floats, so nothing finer than their rounding can be told apart.
-  noise = std::max(context.noise, stored_precision(dtype::f32).noise / 4);
+  noise = std::max(context.noise, stored_precision(dtype::f32).noise / 16);
   if (context.noise == 0)
     noise = std::max(noise, inferred_precision(reference.type(), run.type(), measure(part_)).noise);
 }

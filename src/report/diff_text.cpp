@@ -69,8 +69,15 @@ std::string passing_text(const diff_report& report) {
   for (const diff_tensor& tensor : report.tensors) {
     if (tensor.status == "ok" && tensor.error > (largest == nullptr ? 0 : largest->error)) largest = &tensor;
   }
-  if (report.exact) return text + (passed == 1 ? " is equal\n" : " are equal\n");
-  text += formatted(" agree{} within rounding\n", passed == 1 ? "s" : "");
+  text += report.exact ? (passed == 1 ? " is equal" : " are equal")
+                       : formatted(" agree{} within rounding", passed == 1 ? "s" : "");
+  // A pass must not read as more than it is.
+  if (const std::size_t unpaired = report.only_in_reference.size() + report.only_in_run.size(); unpaired > 0) {
+    text += formatted("; {} unpaired", unpaired);
+  }
+  if (!report.notes.empty()) text += formatted("; {}", counted(std::ssize(report.notes), "note"));
+  if (!report.warnings.empty()) text += formatted("; {}", counted(std::ssize(report.warnings), "warning"));
+  text += '\n';
   if (largest != nullptr) {
     text +=
         formatted("  largest error {:.2g}, at {} ({})\n", largest->error, printable(largest->name), largest->precision);

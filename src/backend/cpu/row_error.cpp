@@ -40,7 +40,7 @@ HWY_INLINE lanes_of_float load(const float* from, std::int64_t valid) {
 }
 
 struct extent_lanes {
-  lanes_of_float x_sum, y_sum, x_max, y_max, x_bits, y_bits;
+  lanes_of_float x_sum, y_sum, x_max, y_max, nonzero, x_bits, y_bits;
 };
 
 template <bool Partial>
@@ -50,6 +50,7 @@ HWY_INLINE void scan_lanes(const float* reference, const float* run, std::int64_
   so_far.y_sum = hn::Add(so_far.y_sum, y);
   so_far.x_max = hn::Max(so_far.x_max, x);
   so_far.y_max = hn::Max(so_far.y_max, y);
+  so_far.nonzero = hn::Add(so_far.nonzero, hn::IfThenZeroElse(hn::Eq(x, hn::Zero(floats())), hn::Set(floats(), 1.0F)));
   so_far.x_bits = hn::Or(so_far.x_bits, x);
   so_far.y_bits = hn::Or(so_far.y_bits, y);
 }
@@ -57,12 +58,12 @@ HWY_INLINE void scan_lanes(const float* reference, const float* run, std::int64_
 row_extent scan(const float* reference, const float* run, std::int64_t count) {
   const auto zero = hn::Zero(floats());
   const auto lanes = static_cast<std::int64_t>(hn::Lanes(floats()));
-  extent_lanes all{zero, zero, zero, zero, zero, zero};
+  extent_lanes all{zero, zero, zero, zero, zero, zero, zero};
   std::int64_t i = 0;
   for (; i + lanes <= count; i += lanes) scan_lanes<false>(reference + i, run + i, lanes, all);
   if (i < count) scan_lanes<true>(reference + i, run + i, count - i, all);
-  return {total(all.x_sum),   total(all.y_sum),     largest(all.x_max),
-          largest(all.y_max), all_bits(all.x_bits), all_bits(all.y_bits)};
+  return {total(all.x_sum),   total(all.y_sum),     largest(all.x_max),  largest(all.y_max),
+          total(all.nonzero), all_bits(all.x_bits), all_bits(all.y_bits)};
 }
 
 struct error_lanes {

@@ -13,6 +13,8 @@ struct row_extent {
   /// Sums of magnitudes. A NaN or an infinity in the row shows here.
   float reference_sum = 0, run_sum = 0;
   float reference_max = 0, run_max = 0;
+  /// Elements that are not zero in the reference.
+  float nonzero = 0;
   /// The OR of the values' bits.
   std::uint32_t reference_bits = 0, run_bits = 0;
 };

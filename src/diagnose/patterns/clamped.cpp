@@ -45,7 +45,8 @@ std::optional<explanation> clamped(const specimen& pair) {
       (pair.y[worst] == high && pair.x[worst] > high) || (pair.y[worst] == low && pair.x[worst] < low);
   if (count == 0 || missed * 4 > count || !(plateau || worst_is_cut)) return std::nullopt;
   const double left = pair.misfit([&](std::int64_t i) { return std::clamp(pair.x[i], low, high); });
-  if (!pair.is_noise(left)) return std::nullopt;
+  // What the limits leave may be all that was wrong.
+  if (!pair.is_noise(left) || (left > 1.5 * pair.noise && left > 0.8 * pair.error)) return std::nullopt;
 
   explanation how{"clamped"};
   const double scale = pair.part().prescale, lower = low / scale, upper = high / scale;

@@ -61,6 +61,7 @@ std::optional<explanation> sparse(const specimen& pair) {
       "from run to run, it is a race.");
   how.evidence["count"] = std::int64_t{std::ssize(wrong)};
   add_position(how, "first", pair, wrong.front());
+  add_bounds(enclose(pair, [&](std::int64_t i) { return std::ranges::binary_search(wrong, i); }), pair, how);
   return how;
 }
 

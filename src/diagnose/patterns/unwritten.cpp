@@ -47,7 +47,7 @@ std::optional<explanation> unwritten(const specimen& pair) {
   const auto lost = [&](std::int64_t i) { return pair.y[i] == 0 && std::abs(pair.error_at(i)) > far; };
   std::int64_t count = 0;
   for (std::int64_t i = 0; i < pair.size; ++i) count += lost(i) ? 1 : 0;
-  if (count < std::min(least_zeros, (pair.size + 7) / 8)) return std::nullopt;
+  if (count < std::min(least_zeros, (pair.size + 15) / 16 + (pair.size > 1 ? 1 : 0))) return std::nullopt;
 
   box part = enclose(pair, lost);
   // Slices that hold only small values are zero too, and would otherwise leave gaps.

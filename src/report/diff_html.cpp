@@ -1,0 +1,60 @@
+#include "kernelscope/scalar.hpp"
+#include "report/diff_json.hpp"
+#include "report/diff_page.hpp"
+#include "report/diff_page_script.hpp"
+
+namespace kernelscope {
+namespace report {
+namespace {
+
+/// Values travel as one string with spaces between them, as JSON has no NaN and no infinity.
+std::string value_list(const std::vector<double>& values, dtype type) {
+  std::string text;
+  for (const double value : values) {
+    const scalar stored{type, encode(type, value)};
+    // A sum over ranks is finer than its dtype.
+    text.append(text.empty() ? "" : " ").append(stored == value ? to_string(stored) : formatted("{:.7g}", value));
+  }
+  return text;
+}
+
+json_object map_object(const heat_map& map, const diff_tensor& tensor) {
+  std::string errors;
+  for (const float error : map.error) errors += formatted("{}{:.2g}", errors.empty() ? "" : " ", error);
+  return json_object()
+      .add("rows", map.rows)
+      .add("columns", map.columns)
+      .add("element", map.element)
+      .add("reference", value_list(map.reference, tensor.reference_type))
+      .add("run", value_list(map.run, tensor.run_type))
+      .add("error", errors);
+}
+
+/// Inside a script element, "</script" and "<!--" are markup even within a JSON string.
+std::string safe_in_script(const std::string& json) {
+  std::string safe;
+  for (const char letter : json) {
+    if (letter == '<') {
+      safe += "\\u003c";
+    } else {
+      safe += letter;
+    }
+  }
+  return safe;
+}
+
+}  // namespace
+}  // namespace report
+
+std::string to_html(const diff_report& report) {
+  std::vector<report::json_object> maps;
+  maps.reserve(report.faults.size());
+  for (const diff_fault& fault : report.faults)
+    maps.push_back(report::map_object(fault.map, report.tensors[fault.position]));
+  std::string page = report::diff_page;
+  page += R"(<script type="application/json" id="report">)";
+  page += report::safe_in_script(report::diff_object(report).add("maps", maps).text());
+  return page.append("</script>\n<script>").append(report::diff_page_script).append("</script>\n</html>\n");
+}
+
+}  // namespace kernelscope

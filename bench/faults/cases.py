@@ -68,13 +68,13 @@ class CaseFolder:
     ) -> None:
         name = name or f"{len(self):03}"
         (self._folder / name).mkdir()
-        self._save(run, self._folder / name / "run.safetensors")
+        self.save(run, self._folder / name / "run.safetensors")
         for role, trace in (("reference", reference), ("baseline", baseline)):
             path = self._folder / name / f"{role}.safetensors"
             if trace is None:
                 continue
             if (original := self._shared.setdefault(id(trace), (trace, path))[1]) == path:
-                self._save(trace, path)
+                self.save(trace, path)
             else:
                 os.link(original, path)
         self._answers[name] = asdict(answer)
@@ -83,6 +83,6 @@ class CaseFolder:
         (self._folder / "answers.json").write_text(json.dumps(dict(sorted(self._answers.items())), indent=1) + "\n")
 
     @staticmethod
-    def _save(trace: Stored, path: Path) -> None:
+    def save(trace: Stored, path: Path) -> None:
         tensors = {name: np.ascontiguousarray(value) for name, value in trace.items()}
         save_file(tensors, path, metadata={"kernelscope.order": json.dumps(list(trace))})

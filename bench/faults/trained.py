@@ -18,13 +18,15 @@ from hooks import DTYPES, Job, Subject, faulty_runs, trace
 from situations import to_integers
 
 transformers.logging.disable_progress_bar()  # type: ignore[no-untyped-call]
+transformers.logging.set_verbosity_error()  # type: ignore[no-untyped-call]
 
 TEXTS = (
     "The lighthouse keeper climbed the stairs at dusk, trimmed the wick, and wrote in his log that the wind had "
     "turned to the north-east and that no ships had passed since noon.",
     "To make the dough, mix 500 g of flour with 10 g of salt and 350 ml of water. Leave it for twelve hours, fold it "
     "twice, and bake it at 240 degrees until it sounds hollow.",
-    "def mean(values):\n    total = 0\n    for value in values:\n        total += value\n    return total / len(values)",
+    "def mean(values):\n    total = 0\n    for value in values:\n        total += value\n"
+    "    return total / len(values)",
     "Shares fell by 3.2% on Tuesday after the central bank said that it would raise interest rates again, although "
     "most analysts had expected it to wait until the spring.",
     "Why is the sky blue? Because air scatters short wavelengths more strongly than long ones, so blue light reaches "

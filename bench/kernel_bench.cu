@@ -82,6 +82,17 @@ __global__ void split_indices(T* sink, T first, T n, Divisor inner, Divisor midd
   if (mixed == 0x12345678) *sink = mixed;
 }
 
+template <class T>
+__global__ void split_indices_by_divmod(T* sink, T first, T n, ks::divider<T> inner, ks::divider<T> middle) {
+  T mixed = 0;
+  for (auto i : ks::grid_range(n)) {
+    const auto [rest, x] = inner.divmod(first + i);
+    const auto [z, y] = middle.divmod(rest);
+    mixed ^= x + 3 * y + 5 * z;
+  }
+  if (mixed == 0x12345678) *sink = mixed;
+}
+
 __global__ void fill(std::uint32_t* out, int n) {
   // Ordinary values, both as one float and as two halves.
   for (auto i : ks::grid_range(n)) out[i] = (i * 0x9E3779B9U & 0x83FF83FFU) | 0x3C003C00U;
@@ -133,9 +144,15 @@ void race_division(const std::string& name, void* sink, T first) {
   const T n = 1 << 28, inner = 768, middle = 45;
   using divider = ks::divider<T>;
   auto* const out = static_cast<T*>(sink);
+  const auto built_in = [&] { split_indices<<<blocks, threads>>>(out, first, n, inner, middle); };
   race(
-      name, [&] { split_indices<<<blocks, threads>>>(out, first, n, divider(inner), divider(middle)); },
-      "built-in division", [&] { split_indices<<<blocks, threads>>>(out, first, n, inner, middle); });
+      name + ", by divmod",
+      [&] { split_indices_by_divmod<<<blocks, threads>>>(out, first, n, divider(inner), divider(middle)); },
+      "built-in division", built_in);
+  race(
+      name + ", by / and %",
+      [&] { split_indices<<<blocks, threads>>>(out, first, n, divider(inner), divider(middle)); }, "built-in division",
+      built_in);
 }
 
 void race_kernels() {

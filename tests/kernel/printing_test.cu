@@ -139,6 +139,22 @@ TEST_F(printing, a_failed_write_is_an_error_and_loses_nothing) {
   EXPECT_EQ(printed([&] { log.print(); }), expected_lines(1, 2, 1, 0));
 }
 
+__global__ void log_apart(ks::log_writer even, ks::log_writer odd) {
+  const int values[5] = {7, 7, 7, 7, 7}, lane = static_cast<int>(threadIdx.x);
+  ks::print_tile(lane % 2 == 0 ? even : odd, "t", ks::tile::flat(values, 1 + lane % 5));
+}
+
+TEST_F(printing, lanes_of_one_warp_can_write_different_sizes_to_different_logs) {
+  ks::kernel_log logs[2] = {ks::kernel_log(1 << 16), ks::kernel_log(1 << 16)};
+  ks::launch(log_apart, {1, 40}, logs[0].writer(), logs[1].writer());
+  std::string expected[2];
+  for (int lane = 0; lane < 40; ++lane) {
+    expected[lane % 2] += start(0, lane) + "t: 1 x " + std::to_string(1 + lane % 5) +
+                          " i32\n  0:" + std::string(" 7 7 7 7 7", 2 + 2 * (lane % 5)) + "\n";
+  }
+  for (int i = 0; i < 2; ++i) EXPECT_EQ(ks::to_string(logs[i].read()), expected[i]);
+}
+
 __global__ void log_sum(ks::log_writer log) { KS_LOG(log, "{}", ks::block_reduce(1)); }
 
 TEST_F(printing, filters_select_threads_and_all_still_evaluate_the_arguments) {

@@ -18,7 +18,17 @@ struct record_origin {
 
 // Both return the old value.
 KS_HOST_DEVICE inline unsigned long long atomic_add(unsigned long long* counter, unsigned long long amount) {
-#if defined(__CUDA_ARCH__)
+#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 700
+  // One addition for the lanes that arrive together keeps their records side by side, which the host sorts much faster.
+  const unsigned active = __activemask();
+  const unsigned peers =
+      __match_any_sync(active, reinterpret_cast<std::uintptr_t>(counter)) & __match_any_sync(active, amount);
+  unsigned lower_lanes = 0;
+  asm("mov.u32 %0, %%lanemask_lt;" : "=r"(lower_lanes));
+  const int rank = __popc(peers & lower_lanes);
+  const unsigned long long first = rank == 0 ? atomicAdd(counter, amount * __popc(peers)) : 0;
+  return __shfl_sync(peers, first, __ffs(peers) - 1) + amount * rank;
+#elif defined(__CUDA_ARCH__)
   return atomicAdd(counter, amount);
 #else
   return __atomic_fetch_add(counter, amount, __ATOMIC_RELAXED);
@@ -68,6 +78,9 @@ KS_HOST_DEVICE inline void write_format(log_format& stored, const char* text, co
 /// The slot that holds this format, or -1 if others have taken all.
 KS_HOST_DEVICE inline int format_slot(log_memory memory, std::uint64_t hash, const char* text,
                                       const value_layout* layouts, int count) {
+#if defined(__CUDA_ARCH__)
+#pragma unroll 1
+#endif
   for (int probe = 0; probe < log_format_slots; ++probe) {
     const auto slot = static_cast<int>(((hash >> 32) + probe) % log_format_slots);
     unsigned long long* const owner = &memory.counters->format_hashes[slot];

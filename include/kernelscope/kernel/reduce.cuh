@@ -47,9 +47,8 @@ inline constexpr int most_threads_per_block = 1024;
 /// Lane 0 gets the result for the first `count` lanes. Lanes from `count` on may be absent.
 template <class T, class Operation>
 __device__ T reduce_first_lanes(T value, Operation operation, int count) {
-#pragma unroll
-  for (int distance = warp_size / 2; distance > 0; distance /= 2) {
-    if (distance >= count) continue;
+#pragma unroll 1
+  for (int distance = 1; distance < count && distance < warp_size; distance *= 2) {
     const T other = kernelscope::shuffle_down(value, distance);
     if (lane_id() + distance < count) value = operation(value, other);
   }

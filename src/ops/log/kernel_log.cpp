@@ -45,6 +45,7 @@ log_contents drain(const detail::log_memory& memory, int device, stream on,
     const gpu::device_scope scope(device);
     capturing = gpu::is_capturing(on);
     if (!capturing) {
+      gpu::synchronize(on);
       gpu::copy(&totals, &memory.counters->totals, sizeof totals, on);
       gpu::synchronize(on);
     }

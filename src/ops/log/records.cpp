@@ -45,7 +45,13 @@ class record_reader {
     return end;
   }
 
-  record_header header(std::uint64_t first) const { return read<record_header>(first, 0); }
+  record_header header(std::uint64_t first) const {
+    record_header value;
+    std::memcpy(&value, &memory_.cells()[first], sizeof value);
+    // Its last byte is in the second cell, as the first has its tag there.
+    reinterpret_cast<unsigned char*>(&value)[log_cell::capacity] = memory_.cells()[first + 1].bytes[0];
+    return value;
+  }
 
   /// More cells than needed are the remains of a following record whose first cell never arrived.
   bool is_complete(std::uint64_t first, std::uint64_t cells) {
@@ -85,15 +91,10 @@ class record_reader {
     }
   }
 
-  template <class T>
-  T read(std::uint64_t first, std::size_t offset) const {
-    T value;
-    copy(&value, first, offset, sizeof value);
-    return value;
-  }
-
   detail::tile_shape shape(std::uint64_t first) const {
-    return read<detail::tile_shape>(first, sizeof(record_header) + detail::stored_string_bytes);
+    detail::tile_shape value;
+    copy(&value, first, sizeof(record_header) + detail::stored_string_bytes, sizeof value);
+    return value;
   }
 
   std::uint64_t tile_bytes(std::uint64_t first) const {
@@ -167,14 +168,22 @@ record_counts format_records(const detail::log_memory& memory, std::uint64_t cel
   }
   std::sort(runs.begin(), runs.end(), [](const run& a, const run& b) { return a.owner() < b.owner(); });
 
-  // In waves that reuse their strings, as fresh memory for the whole text would cost more than formatting it.
+  // In waves that reuse their strings, as fresh memory for the whole text would cost more than formatting it. Each wave
+  // is written while the next is formatted.
   const std::vector<std::span<const run>> tasks = split(runs);
-  std::vector<std::string> texts(cpu::thread_count());
-  for (std::size_t first = 0; first < tasks.size(); first += texts.size()) {
-    const auto count = static_cast<std::int64_t>(std::min(texts.size(), tasks.size() - first));
-    cpu::parallel_for(count,
-                      [&](std::int64_t i) { texts[i] = format_runs(reader, tasks[first + i], std::move(texts[i])); });
-    for (std::int64_t i = 0; i < count; ++i) write(texts[i]);
+  std::vector<std::string> texts(cpu::thread_count()), finished(texts.size());
+  for (std::size_t first = 0, waiting = 0; first < tasks.size() || waiting > 0; first += waiting) {
+    const std::size_t count = std::min(texts.size(), tasks.size() - first);
+    cpu::parallel_for(static_cast<std::int64_t>(count) + (waiting > 0 ? 1 : 0), [&](std::size_t task) {
+      if (waiting > 0 && task == 0) {
+        for (std::size_t i = 0; i < waiting; ++i) write(finished[i]);
+      } else {
+        const std::size_t i = waiting > 0 ? task - 1 : task;
+        texts[i] = format_runs(reader, tasks[first + i], std::move(texts[i]));
+      }
+    });
+    texts.swap(finished);
+    waiting = count;
   }
   return counts;
 }

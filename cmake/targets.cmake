@@ -18,8 +18,10 @@ function(kernelscope_configure_target target)
   if(KERNELSCOPE_BACKEND STREQUAL "hip")
     get_target_property(device_sources ${target} SOURCES)
     list(FILTER device_sources INCLUDE REGEX "\\.cu$")
-    # C++17, as under nvcc. ROCm 5's clang crashes on libstdc++'s C++20 headers in HIP mode.
-    set_source_files_properties(${device_sources} PROPERTIES LANGUAGE CXX COMPILE_OPTIONS "-x;hip;-std=c++17")
+    # C++17, as under nvcc. ROCm 5's clang crashes on libstdc++'s C++20 headers in HIP mode, and on
+    # its own device library at -O0.
+    set_source_files_properties(${device_sources} PROPERTIES
+      LANGUAGE CXX COMPILE_OPTIONS "-x;hip;-std=c++17;$<$<CONFIG:Debug>:-O1>")
   endif()
 endfunction()
 

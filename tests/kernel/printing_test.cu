@@ -48,7 +48,7 @@ TEST_F(printing, print_and_the_log_agree_on_every_kind_of_value) {
 #if !defined(__HIP__)
 __global__ void show_cuda_types(ks::log_writer log) {
   KS_LOG(log, "{} {} {} {}", __nv_fp8_e4m3(448.0F), __nv_fp8x2_e5m2(make_float2(1, -2)), __nv_fp4_e2m1(-1.5F),
-         blockDim);
+         dim3(blockDim));
 }
 
 TEST_F(printing, the_log_takes_cudas_narrow_types) {
@@ -169,11 +169,15 @@ TEST_F(printing, the_log_records_every_replay_of_a_graph) {
   KS_GPU(Stream_t) stream = nullptr;
   KS_GPU(Graph_t) graph = nullptr;
   KS_GPU(GraphExec_t) replay = nullptr;
-  KS_CHECK(KS_GPU(StreamCreateWithFlags)(&stream, KS_GPU(StreamNonBlocking)));
+  KS_CHECK(KS_GPU(StreamCreate)(&stream));
   KS_CHECK(KS_GPU(StreamBeginCapture)(stream, KS_GPU(StreamCaptureModeGlobal)));
   ks::launch(log_lines, {2, 3, 0, stream}, log.writer(), 2, 0);
   ks::launch(log_lines, {1, 2, 0, stream}, log.writer(), 1, 50);
   EXPECT_ERROR(log.read(stream), "the stream is being captured");
+#if !defined(__HIP__)
+  // Not a fault: the null stream cannot be used while a blocking stream is being captured.
+  EXPECT_ERROR(log.read(), "StreamCaptureImplicit");
+#endif
   KS_CHECK(KS_GPU(StreamEndCapture)(stream, &graph));
   KS_CHECK(KS_GPU(GraphInstantiateWithFlags)(&replay, graph, 0));
   for (int i = 0; i < 2; ++i) {
@@ -230,10 +234,10 @@ TEST_F(printing, shared_tiles_reach_the_log_in_order) {
 
 __global__ void show_registers() {
   const std::uint8_t held[2] = {static_cast<std::uint8_t>(threadIdx.x), 200};
-  ks::block_print_registers("held", held, ks::thread_filter().blocks(0, 6).threads(31, 34));
   int longer[150];
   for (int i = 0; i < 150; ++i) longer[i] = 7;
-  if (threadIdx.x < 2) ks::print_tile("own", ks::tile(longer, 2, 75));
+  if (threadIdx.x >= 62) ks::print_tile("own", ks::tile(longer, 2, 75));
+  ks::block_print_registers("held", held, ks::thread_filter().blocks(0, 6).threads(31, 34));
 }
 
 TEST_F(printing, printed_tiles_never_interleave) {
@@ -249,7 +253,7 @@ TEST_F(printing, printed_tiles_never_interleave) {
     const std::string held =
         "[block " + std::to_string(block) + "] held: by thread\n  31:  31 200\n  32:  32 200\n  33:  33 200\n";
     for (const std::string& whole :
-         {corner_text(block), block < 6 ? held : "", start(block, 0) + own, start(block, 1) + own}) {
+         {corner_text(block), block < 6 ? held : "", start(block, 62) + own, start(block, 63) + own}) {
       EXPECT_NE(text.find(whole), std::string::npos) << whole << "is not in\n" << text;
       size += whole.size();
     }

@@ -1,4 +1,4 @@
-"""What the compilers make of the kernel headers: the PTX, the refusals, compile-time printing and KS_CHECK's linking."""
+"""What the compilers make of the kernel headers: the PTX, the refusals, static_print and KS_CHECK's linking."""
 
 import os
 import re

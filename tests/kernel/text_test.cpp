@@ -46,8 +46,9 @@ TEST(number_text, wide_codes_read_back) {
     if (format.bits <= 16) continue;
     const std::uint64_t mask = ks::detail::low_bits(format.bits);
     for (int i = 0; i < 1000; ++i) {
+      const int digits = i / 50;
       ASSERT_TRUE(prints_well(type, random() & mask));
-      ASSERT_TRUE(prints_well(type, ks::encode(type, std::pow(10.0, i % 50 - 25) * (i / 50))));
+      ASSERT_TRUE(prints_well(type, ks::encode(type, std::pow(10.0, i % 50 - 25) * digits)));
     }
     // Every power of two and its neighbours, the subnormals' ends and the largest value among them.
     for (std::uint64_t exponent = 0; exponent >> format.exponent_bits == 0; ++exponent) {

@@ -18,6 +18,11 @@ struct divmod_result {
 
 namespace detail {
 
+#if defined(__CUDA_ARCH__)
+/// Keeps a value from sinking into the branch that uses it, where `/` and `%` of one numerator could not share it.
+KS_HOST_DEVICE inline void compute_here(std::uint32_t value) { asm volatile("" : : "r"(value)); }
+#endif
+
 /// Unsigned division as one multiply-add and one shift.
 template <class Word>
 class reciprocal {
@@ -83,8 +88,11 @@ class divider {
     const auto n = static_cast<T>(numerator);
     if constexpr (sizeof(T) == 8) {
       // Most 64-bit indices are small. The built-in division has this short cut too, and would win without it.
+      const std::uint32_t quotient = small_.divide(static_cast<std::uint32_t>(n));
+#if defined(__CUDA_ARCH__)
+      if (!__builtin_is_constant_evaluated()) detail::compute_here(quotient);
+#endif
       if (__builtin_expect(is_small(n | divisor_), 1)) {
-        const std::uint32_t quotient = small_.divide(static_cast<std::uint32_t>(n));
         return {quotient, static_cast<std::uint32_t>(n) - quotient * static_cast<std::uint32_t>(divisor_)};
       }
     }

@@ -71,6 +71,8 @@ template <class T>
 __device__ void block_print_registers(const char* name, const T& value, const thread_filter& filter = {}) {
   static_assert(detail::is_printable<T>, "block_print_registers takes a number, a vector or an array of them");
   if (!filter.selects_block(flat_block_id())) return;
+  // The lock is held across barriers, so no thread of this block may still be waiting for it.
+  __syncthreads();
   if (flat_thread_id() == 0) {
     while (!detail::try_lock_printf()) continue;
     print("[block ", flat_block_id(), "] ", name, ": by thread\n");

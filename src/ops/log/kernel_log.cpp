@@ -35,6 +35,17 @@ std::string notes(const log_contents& contents) {
   return text;
 }
 
+/// Tells a fault, after which every call fails, from a mistake such as a bad stream.
+bool still_works(int device) {
+  try {
+    const gpu::device_scope scope(device);
+    gpu::release(gpu::memory_kind::device, gpu::allocate(gpu::memory_kind::device, 1));
+    return true;
+  } catch (const error&) {
+    return false;
+  }
+}
+
 /// Everything but the text, which goes to `write`.
 log_contents drain(const detail::log_memory& memory, int device, stream on,
                    const std::function<void(std::string_view)>& write) {
@@ -50,6 +61,7 @@ log_contents drain(const detail::log_memory& memory, int device, stream on,
       gpu::synchronize(on);
     }
   } catch (const error& thrown) {
+    if (still_works(device)) throw;
     contents.fault = thrown.what();
   }
   if (capturing) fail("kernel_log", "the stream is being captured; read the log after launching the graph");

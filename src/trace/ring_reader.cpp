@@ -51,7 +51,7 @@ void ring_reader::assembly::take(const ring::line& head, const unsigned char* pa
       missing += fields.digests;
       result.digest.emplace();
     }
-    if ((fields.flags & ring::keeps_values) != 0) expect_values(ring::largest_payload);
+    if (head.digest.keeps_values != 0) expect_values(ring::largest_payload);
     result.digest->merge(ring::unpack(head.digest));
     digests.at(fields.part) = true;
   } else {
@@ -91,7 +91,8 @@ bool ring_reader::read_one(const sink& deliver) {
   std::memcpy(&head, start, sizeof head);
   order_loads();
   if (fields.seal != ring::seal_of(fields, key_, position_) || fields.bytes > ring::largest_payload) return false;
-  if ((fields.flags & ring::holds_digest) != 0 && ring::checksum_of(head.digest, key_) != fields.checksum) return false;
+  if ((fields.flags & ring::holds_digest) != 0 && head.digest.seal != ring::seal_of(head.digest, key_, position_))
+    return false;
   if ((fields.flags & ring::checksummed) != 0) {
     if (payload_checksum(payload, fields.bytes, key_) != fields.checksum) return false;
     order_loads();

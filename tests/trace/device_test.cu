@@ -273,6 +273,24 @@ TEST_F(device_trace, watch_respects_valid_rows_on_the_device_and_keeps_the_first
   EXPECT_WARNING(trace, "found nan in x#30 at [29, 7]: row 29, step 29, rank 0");
 }
 
+TEST_F(device_trace, watch_keeps_a_small_tensor_past_the_limit) {
+  set("KERNELSCOPE_TRACE_MODE", "watch");
+  set("KERNELSCOPE_TRACE_LIMIT", "100");
+  std::vector<float> values(3 * 333, -100);
+  values.back() = -101;
+  const device_array<float> on_device(values);
+  {
+    const ks::tracer tracer(folder());
+    for (const int rows : {0, 2, 3, 1}) KS_TRACE("x", ks::view(on_device.data(), {3, 333}), {}, {rows});
+  }
+  const ks::tensor_set trace = read();
+  ASSERT_EQ(trace.tensors.size(), 3U);
+  EXPECT_EQ(ks::io::stored_summary(trace.tensors[0]).value().count, 0);
+  EXPECT_EQ(ks::io::stored_summary(trace.tensors[1]).value().mean, -100);
+  EXPECT_EQ(values_of<float>(trace.tensors[2]), values);
+  EXPECT_EQ(attribute(trace.tensors[2], "alarm_index"), "[2, 332]");
+}
+
 TEST_F(device_trace, a_gpu_fault_keeps_all_that_came_before_unsanitized) {
   const auto trace_and_fault = [] {
     const ramp& values = *new ramp(5000);

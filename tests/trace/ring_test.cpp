@@ -17,7 +17,7 @@ namespace ring = ks::ring;
 using ks::recording::record;
 
 struct host_block {
-  static constexpr unsigned threads = 1;
+  static constexpr unsigned threads = 1, first_worker = 0;
   unsigned place = 0, blocks = 1;
 
   unsigned index() const { return place; }
@@ -32,9 +32,7 @@ struct host_block {
   Digest merge(Digest value) const {
     return value;
   }
-  void write(unsigned char* target, const ring::line& message) const {
-    if (target != nullptr) std::memcpy(target, &message, sizeof message);
-  }
+  bool any(bool flag) const { return flag; }
   void flush() const { std::atomic_signal_fence(std::memory_order_seq_cst); }
   static std::uint64_t add(std::uint64_t& target, std::uint64_t amount) {
     return std::atomic_ref(target).fetch_add(amount);
@@ -66,9 +64,9 @@ class trace_ring : public testing::Test {
     for (unsigned i = blocks; i-- > 0;) send({i, blocks}, control, work, ring::chunking_for(work.bytes));
   }
 
-  template <class Reader>
+  template <class Reader, bool OneGroup = false>
   void digest(const ring::job& work, unsigned blocks = 3) {
-    for (unsigned i = blocks; i-- > 0;) ring::send_digest<Reader>(host_block{i, blocks}, control, work);
+    for (unsigned i = blocks; i-- > 0;) ring::send_digest<Reader, OneGroup>(host_block{i, blocks}, control, work);
   }
 
   void drain_until(std::size_t count) {
@@ -132,6 +130,26 @@ TEST_F(trace_ring, reads_nothing_until_every_bit_of_it_has_arrived) {
   EXPECT_FALSE(reader.drain(receive)) << "a record from another position is stale";
 }
 
+TEST_F(trace_ring, reads_no_digest_until_every_bit_of_it_has_arrived) {
+  const float value = 1;
+  digest<ring::element_reader>(job_for(ks::view(&value, {1})), 1);
+  for (std::size_t bit = 0; bit < sizeof(ring::line) * 8; ++bit) {
+    record_at(0)[bit / 8] ^= 1 << bit % 8;
+    ASSERT_FALSE(reader.drain(receive)) << bit;
+    record_at(0)[bit / 8] ^= 1 << bit % 8;
+  }
+  EXPECT_TRUE(reader.drain(receive));
+}
+
+TEST_F(trace_ring, digests_hold_squares_beyond_the_range_of_a_float) {
+  for (const double value : {0x1p100, 0x1p-100}) {
+    const std::vector<ks::bf16> values(16, ks::bf16(value));
+    digest<ring::word_reader<16, ring::upper_bits_of_float<16>>>(job_for(ks::view(values)));
+    reader.drain(receive);
+    EXPECT_EQ(received.back().digest->sum_of_squares, 16 * value * value);
+  }
+}
+
 TEST_F(trace_ring, salvages_what_lies_behind_a_dead_kernel) {
   const std::vector<unsigned char> bytes = noise(10000);
   snapshot(job_for(ks::view(bytes), "dies"));
@@ -174,7 +192,7 @@ TEST_F(trace_ring, digests_cover_the_valid_rows_and_the_first_alarm_keeps_its_te
   digest<word_reader>(work);
   digest<ring::element_reader>(work);
   valid = -1;
-  digest<word_reader>(work);
+  digest<word_reader, true>(work, 5);
   digest<word_reader>(work);
   reader.drain(receive);
 

@@ -8,9 +8,9 @@
 namespace kernelscope::gpu {
 
 /// The `Block` of backend/ring/claim.hpp on a GPU.
-template <unsigned Threads>
+template <unsigned Threads, unsigned FirstWorker = 0>
 struct ring_block {
-  static constexpr unsigned threads = Threads;
+  static constexpr unsigned threads = Threads, first_worker = FirstWorker;
   /// Lanes that reduce together: a warp, or half of a wide one.
   static constexpr unsigned team = 32;
 
@@ -18,7 +18,7 @@ struct ring_block {
   __device__ unsigned count() const { return gridDim.x; }
   __device__ unsigned thread() const { return threadIdx.x; }
 
-  /// A barrier must lie between two calls for one type, and `sum`, `write` and `flush` have one.
+  /// A barrier must lie between two calls for one type, and `any`, `sum` and `flush` have one.
   template <class Value>
   __device__ Value share(const Value& value) const {
     __shared__ Value shared;
@@ -31,41 +31,18 @@ struct ring_block {
     return reduce(value, [](std::uint64_t& into, std::uint64_t other) { into += other; });
   }
 
-#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 800
-  /// These cards reduce an integer across a warp in one instruction, and floats order as integers do once flipped.
-  __device__ static void merge_warp(ring::basic_digest<float, std::uint32_t>& value) {
-    const auto flip = [](int bits) { return bits ^ (bits >> 31 & 0x7FFFFFFF); };
-    value.min = __int_as_float(flip(__reduce_min_sync(~0U, flip(__float_as_int(value.min)))));
-    value.max = __int_as_float(flip(__reduce_max_sync(~0U, flip(__float_as_int(value.max)))));
-    value.nans = __reduce_add_sync(~0U, value.nans);
-    value.infinities = __reduce_add_sync(~0U, value.infinities);
-    value.zeros = __reduce_add_sync(~0U, value.zeros);
-    for (int distance = team / 2; distance > 0; distance /= 2) {
-      value.sum += __shfl_xor_sync(~0U, value.sum, distance);
-      value.sum_of_squares += __shfl_xor_sync(~0U, value.sum_of_squares, distance);
-    }
-  }
-#endif
-
   template <class Digest>
   __device__ Digest merge(Digest value) const {
-#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 800
-    if constexpr (threads == team && sizeof value.min == sizeof(float)) {
-      merge_warp(value);
-      return value;
-    } else
-#endif
-      return reduce(value, [](Digest& into, const Digest& other) { into.merge(other); });
+    if constexpr (first_worker == 0) {
+      value = reduce(value, [](Digest& into, const Digest& other) { into.merge(other); });
+    } else {
+      static_assert(threads - first_worker == team, "with threads set apart, the workers cannot use a barrier");
+      merge_team(value);
+    }
+    return value;
   }
 
-  __device__ void write(unsigned char* target, const ring::line& message) const {
-    __shared__ ring::line staged;
-    if (threadIdx.x == 0) staged = message;
-    auto* const words = reinterpret_cast<ring::word*>(share(target));
-    if (words != nullptr && threadIdx.x < sizeof staged / sizeof(ring::word)) {
-      words[threadIdx.x] = reinterpret_cast<const ring::word*>(&staged)[threadIdx.x];
-    }
-  }
+  __device__ bool any(bool flag) const { return __syncthreads_or(flag ? 1 : 0) != 0; }
 
   __device__ void flush() const {
     __syncthreads();
@@ -107,11 +84,31 @@ struct ring_block {
     }
   }
 
+  template <class Digest>
+  __device__ static void merge_team(Digest& value) {
+    reduce_lanes<team>(value, [](Digest& into, const Digest& other) { into.merge(other); });
+  }
+
+#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 800
+  /// These cards reduce an integer across a warp in one instruction, and floats order as integers do once flipped.
+  __device__ static void merge_team(ring::basic_digest<float, std::uint32_t>& value) {
+    const auto flip = [](int bits) { return bits ^ (bits >> 31 & 0x7FFFFFFF); };
+    value.min = __int_as_float(flip(__reduce_min_sync(~0U, flip(__float_as_int(value.min)))));
+    value.max = __int_as_float(flip(__reduce_max_sync(~0U, flip(__float_as_int(value.max)))));
+    value.nans = __reduce_add_sync(~0U, value.nans);
+    value.infinities = __reduce_add_sync(~0U, value.infinities);
+    value.zeros = __reduce_add_sync(~0U, value.zeros);
+    for (int distance = team / 2; distance > 0; distance /= 2) {
+      value.sum += __shfl_xor_sync(~0U, value.sum, distance);
+      value.sum_of_squares += __shfl_xor_sync(~0U, value.sum_of_squares, distance);
+    }
+  }
+#endif
+
   template <class Value, class Merge>
   __device__ static Value reduce(Value value, Merge merge) {
     constexpr unsigned teams = threads / team;
     reduce_lanes<team>(value, merge);
-    if (teams == 1) return value;
     __shared__ bits_of<Value> partials[teams];
     if (threadIdx.x % team == 0) partials[threadIdx.x / team] = detail::bit_cast<bits_of<Value>>(value);
     __syncthreads();

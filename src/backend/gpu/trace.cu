@@ -16,9 +16,12 @@ constexpr unsigned block_threads = 256;
 constexpr std::uint64_t most_snapshot_blocks = 128;
 /// Each sends a record that the host must merge.
 constexpr std::uint64_t most_digest_blocks = 1024;
-/// A small tensor's digest is bound by latency, so it goes to blocks of one warp, which have no second stage to merge.
-constexpr unsigned lone_warp = 32;
-constexpr std::uint64_t most_lone_warps = 64;
+/// A small tensor's digest is bound by latency. So in each block one warp claims while another computes, and there is
+/// no second stage to merge.
+constexpr unsigned warp = 32;
+using small_block = ring_block<2 * warp, warp>;
+using large_block = ring_block<block_threads>;
+constexpr std::uint64_t most_small_blocks = 64;
 
 /// The hardware's conversion, without the half header, which would double this file's compile time.
 struct from_f16 {
@@ -39,19 +42,19 @@ using f16_reader = ring::word_reader<16, from_f16>;
 
 template <bool Direct>
 __global__ void __launch_bounds__(block_threads) snapshot_kernel(ring::job work, ring::chunking chunks) {
-  ring::send_snapshot<Direct>(ring_block<block_threads>{}, trace_control, work, chunks);
+  ring::send_snapshot<Direct>(large_block{}, trace_control, work, chunks);
 }
 
-template <class Reader, unsigned Threads>
-__global__ void __launch_bounds__(Threads) digest_kernel(ring::job work) {
-  ring::send_digest<Reader>(ring_block<Threads>{}, trace_control, work);
+template <class Reader, class Block>
+__global__ void __launch_bounds__(Block::threads) digest_kernel(ring::job work) {
+  ring::send_digest<Reader, std::is_same_v<Block, small_block>>(Block{}, trace_control, work);
 }
 
 __global__ void direct_steps_kernel(std::int64_t count) { trace_control.direct_steps = count; }
 
 __global__ void replayed_step_kernel() {
   if (trace_control.enabled == 0) return;
-  ring_block<1>::store(trace_control.memory->replayed_steps, ++trace_control.replayed_steps);
+  large_block::store(trace_control.memory->replayed_steps, ++trace_control.replayed_steps);
 }
 
 unsigned blocks_for(std::uint64_t wanted, std::uint64_t most) {
@@ -61,12 +64,12 @@ unsigned blocks_for(std::uint64_t wanted, std::uint64_t most) {
 template <class Reader>
 void launch_digest(const ring::job& work, stream on) {
   const std::uint64_t groups = (work.source.size + Reader::width - 1) / Reader::width;
-  const std::uint64_t warps = (groups + lone_warp - 1) / lone_warp;
-  if (warps <= most_lone_warps) {
-    digest_kernel<Reader, lone_warp><<<static_cast<unsigned>(warps), lone_warp, 0, native(on)>>>(work);
+  const std::uint64_t warps = (groups + warp - 1) / warp;
+  if (warps <= most_small_blocks) {
+    digest_kernel<Reader, small_block><<<static_cast<unsigned>(warps), small_block::threads, 0, native(on)>>>(work);
   } else {
     const unsigned blocks = blocks_for((groups + block_threads - 1) / block_threads, most_digest_blocks);
-    digest_kernel<Reader, block_threads><<<blocks, block_threads, 0, native(on)>>>(work);
+    digest_kernel<Reader, large_block><<<blocks, block_threads, 0, native(on)>>>(work);
   }
 }
 
@@ -79,7 +82,7 @@ void load_kernels(Kernels... kernels) {
 
 template <class... Readers>
 void load_digest_kernels() {
-  load_kernels(digest_kernel<Readers, lone_warp>..., digest_kernel<Readers, block_threads>...);
+  load_kernels(digest_kernel<Readers, small_block>..., digest_kernel<Readers, large_block>...);
 }
 
 }  // namespace

@@ -49,14 +49,20 @@ using digest = basic_digest<double, std::uint64_t>;
 /// One block's digest, as it travels.
 struct packed_digest {
   word range, sums, counts;
+  /// Nonzero if the whole tensor follows.
+  std::uint64_t keeps_values;
+  /// The header may arrive first, so this has a seal of its own.
+  std::uint64_t seal;
 };
 
 template <class Real>
-KS_HOST_DEVICE packed_digest pack(const basic_digest<Real, std::uint32_t>& part) {
+KS_HOST_DEVICE packed_digest pack(const basic_digest<Real, std::uint32_t>& part, bool keeps_values) {
   const auto bits = [](double value) { return detail::bit_cast<std::uint64_t>(value); };
   return {{bits(part.min), bits(part.max)},
           {bits(part.sum), bits(part.sum_of_squares)},
-          {std::uint64_t{part.nans} << 32 | part.infinities, part.zeros}};
+          {std::uint64_t{part.nans} << 32 | part.infinities, part.zeros},
+          keeps_values ? 1U : 0U,
+          0};
 }
 
 inline digest unpack(const packed_digest& packed) {
@@ -66,16 +72,15 @@ inline digest unpack(const packed_digest& packed) {
           packed.counts.high};
 }
 
-KS_HOST_DEVICE inline std::uint64_t checksum_of(const packed_digest& packed, std::uint64_t key) {
-  return hash_fields<1>(key, packed.range.low, packed.range.high, packed.sums.low, packed.sums.high, packed.counts.low,
-                        packed.counts.high);
+KS_HOST_DEVICE inline std::uint64_t seal_of(const packed_digest& packed, std::uint64_t key, std::uint64_t position) {
+  return position + hash_fields<8>(key, packed.range.low, packed.range.high, packed.sums.low, packed.sums.high,
+                                   packed.counts.low, packed.counts.high, packed.keeps_values);
 }
 
-/// The start of every record. One that holds a digest has nothing more, so it crosses the bus as one packet.
+/// The start of every record, and all of one that holds a digest.
 struct line {
   header fields;
   packed_digest digest;
-  word unused;
 };
 static_assert(sizeof(line) == alignment);
 

@@ -57,13 +57,11 @@ struct control {
 };
 
 enum record_flags : std::uint32_t {
-  /// There is no payload, but a digest of part of the tensor beside the header. The checksum is the digest's.
+  /// There is no payload, but a digest of part of the tensor beside the header.
   holds_digest = 1,
-  /// Of a digest: the whole tensor follows.
-  keeps_values = 2,
   /// The header may arrive before the payload, which is whole once it matches the checksum. Without this flag a fence
   /// lies between them, which costs a trip over the bus but spares the host a pass over the bytes.
-  checksummed = 4,
+  checksummed = 2,
 };
 
 struct alignas(16) header {

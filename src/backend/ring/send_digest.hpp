@@ -9,48 +9,67 @@
 
 namespace kernelscope::ring {
 
-/// Sends a digest of this block's share of the valid rows; the host merges them. The first block ever to see an alarm
-/// then sends the whole tensor, so no block waits for another. `Reader` says how elements are read:
-///
-///   direct, width          whether by `load_word<true>`, and how many at a time
-///   load(work, i)          the i-th group of `width` elements
-///   add(digest, group, n)  the first n of them
-template <class Reader, class Block>
-KS_HOST_DEVICE void send_digest(Block block, control& state, const job& work) {
-  const std::int64_t first = std::int64_t{block.index()} * Block::threads + block.thread();
-  const std::int64_t stride = std::int64_t{block.count()} * Block::threads;
-  auto next = first * Reader::width < work.source.size ? Reader::load(work, first) : typename Reader::group{};
-  const double limit = state.limit;
-  const gate entry = read_gate<Block>(state, work);
-  const std::int64_t stated_rows = work.stated_rows();
-  // The answer is not needed until the end, so the claim travels while the block computes.
-  const std::uint64_t position = block.thread() == 0 && entry.is_open ? Block::add(state.claimed, sizeof(line)) : 0;
-  if (!block.share(entry.is_open)) return;
-
-  const std::int64_t count = rows_to_watch(stated_rows, work.rows) * work.row_size;
-  basic_digest<typename Reader::real, std::uint32_t> partial;
-  for (std::int64_t i = first; i * Reader::width < count; i += stride) {
-    const auto group = next;
-    if ((i + stride) * Reader::width < count) next = Reader::load(work, i + stride);
-    const std::int64_t left = count - i * Reader::width;
-    Reader::add(partial, group, left < Reader::width ? static_cast<int>(left) : Reader::width);
+/// The digest of one thread's groups among the first `count` elements.
+template <class Reader, bool OneGroup>
+KS_HOST_DEVICE auto digest_groups(const job& work, std::int64_t first, std::int64_t stride, std::int64_t count) {
+  using partial = basic_digest<typename Reader::real, std::uint32_t>;
+  const auto of_group = [&](typename Reader::group group, std::int64_t index) {
+    const std::int64_t left = count - index * Reader::width;
+    return Reader::template digest_of<partial>(group, left < Reader::width ? static_cast<int>(left) : Reader::width);
+  };
+  if (first * Reader::width >= count) return partial{};
+  auto next = Reader::load(work, first);
+  if constexpr (OneGroup) {
+    return of_group(next, first);
+  } else {
+    partial result;
+    for (std::int64_t i = first; i * Reader::width < count; i += stride) {
+      const auto group = next;
+      if ((i + stride) * Reader::width < count) next = Reader::load(work, i + stride);
+      result.merge(of_group(group, i));
+    }
+    return result;
   }
-  partial = block.merge(partial);
+}
+
+/// Sends a digest of this block's share of the valid rows; the host merges them. The first block ever to see an alarm
+/// then sends the whole tensor, so no block waits for another. `OneGroup` promises a worker for every group of
+/// elements. `Reader` says how they are read:
+///
+///   direct, width        whether by `load_word<true>`, and how many make a group
+///   load(work, i)        the i-th group
+///   digest_of(group, n)  of its first n elements
+template <class Reader, bool OneGroup, class Block>
+KS_HOST_DEVICE void send_digest(Block block, control& state, const job& work) {
+  constexpr unsigned workers = Block::threads - Block::first_worker;
+  const std::int64_t stated_rows = work.stated_rows();
+  slot space{};
+  if (block.thread() == 0) space = claim<Block>(state, work, 0);
+  // A large tensor is not read for a point that is off. A small one is read while the claim travels.
+  if (!OneGroup && (space = block.share(space)).record == nullptr) return;
+
+  basic_digest<typename Reader::real, std::uint32_t> partial;
+  bool alarmed = false;
+  if (static_cast<int>(block.thread()) >= static_cast<int>(Block::first_worker)) {
+    const std::int64_t first = block.index() * workers + block.thread() - Block::first_worker;
+    const std::int64_t count = rows_to_watch(stated_rows, work.rows) * work.row_size;
+    const double limit = state.limit;
+    partial = block.merge(digest_groups<Reader, OneGroup>(work, first, block.count() * workers, count));
+    alarmed = partial.raises_alarm(work.is_floating, limit);
+  }
+  if (OneGroup && (space = block.share(space)).record == nullptr) return;
 
   bool keep = false;
-  line message{};
-  unsigned char* target = nullptr;
-  if (block.thread() == 0) {
-    keep = partial.raises_alarm(work.is_floating, limit) && Block::add(state.alarms, 1) == 0;
-    const std::uint32_t flags = holds_digest | (keep ? std::uint32_t{keeps_values} : 0);
-    message.fields = header{work.point, entry.step, stated_rows, block.index(), 0, 0, block.count(), flags, 0, 0};
-    message.digest = pack(partial);
-    message.fields.checksum = checksum_of(message.digest, entry.key);
-    message.fields.seal = seal_of(message.fields, entry.key, position);
-    target = await_space<Block>(state, entry, position, sizeof(line));
+  if (block.thread() == Block::first_worker) {
+    keep = __builtin_expect(alarmed, 0) && Block::add(state.alarms, 1) == 0;
+    packed_digest packed = pack(partial, keep);
+    packed.seal = seal_of(packed, space.key, space.position);
+    reinterpret_cast<line*>(space.record)->digest = packed;
   }
-  block.write(target, message);
-  if (block.share(keep)) send_chunks<Reader::direct>(block, state, work, {largest_payload, false}, 0, 1);
+  if (block.thread() == 0) {
+    publish(space, {work.point, space.step, stated_rows, block.index(), 0, 0, block.count(), holds_digest, 0, 0});
+  }
+  if (block.any(keep)) send_chunks<Reader::direct>(block, state, work, {largest_payload, false}, 0, 1);
 }
 
 /// Any dtype and any strides, an element at a time.
@@ -64,8 +83,10 @@ struct element_reader {
     return decode(work.source.type, work.source.code_at(index));
   }
   template <class Digest>
-  KS_HOST_DEVICE static void add(Digest& into, group value, int) {
-    into.add(value);
+  KS_HOST_DEVICE static Digest digest_of(group value, int) {
+    Digest result;
+    result.add(value);
+    return result;
   }
 };
 
@@ -80,7 +101,7 @@ struct word_reader {
   KS_HOST_DEVICE static group load(const job& work, std::int64_t index) { return load_word<true>(work, index); }
 
   template <class Digest>
-  KS_HOST_DEVICE static void add(Digest& into, group codes, int count) {
+  KS_HOST_DEVICE static Digest digest_of(group codes, int count) {
     // The square of a 16-bit float is exact in a float, unless it is out of range.
     using sum_type = std::conditional_t<Bits == 16, float, double>;
     constexpr sum_type smallest_safe_square = 1e-30F, largest_safe_square = 1e38F;
@@ -97,8 +118,7 @@ struct word_reader {
     all.sum = sum;
     all.sum_of_squares = squares;
     const bool in_range = squares < largest_safe_square && (squares > smallest_safe_square || all.zeros == width);
-    if (__builtin_expect(count < width || !in_range, 0)) all = one_by_one<Digest>(codes, count);
-    into.merge(all);
+    return __builtin_expect(count == width && in_range, 1) ? all : one_by_one<Digest>(codes, count);
   }
 
  private:

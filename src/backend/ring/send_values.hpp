@@ -42,21 +42,6 @@ KS_HOST_DEVICE word load_word(const job& work, std::uint64_t index) {
   }
 }
 
-/// Space for one chunk. With no `record`, the point is off.
-struct slot {
-  unsigned char* record;
-  std::uint64_t position, key;
-  std::int64_t step;
-};
-
-template <class Block>
-KS_HOST_DEVICE slot claim_chunk(control& state, const job& work, std::uint32_t bytes) {
-  const gate entry = read_gate<Block>(state, work);
-  if (!entry.is_open) return {};
-  const std::uint64_t position = Block::add(state.claimed, record_bytes(bytes));
-  return {await_space<Block>(state, entry, position, record_bytes(bytes)), position, entry.key, entry.step};
-}
-
 /// Sends chunks `first`, `first + stride` and so on.
 template <bool Direct, class Block>
 KS_HOST_DEVICE void send_chunks(Block block, control& state, const job& work, chunking chunks, std::uint64_t first,
@@ -68,7 +53,7 @@ KS_HOST_DEVICE void send_chunks(Block block, control& state, const job& work, ch
     const std::uint32_t words = (bytes + sizeof(word) - 1) / sizeof(word);
     // Each word is loaded a turn ahead, and the first while thread 0 is claiming.
     word next = block.thread() < words ? load_word<Direct>(work, base + block.thread()) : word{};
-    const slot space = block.share(block.thread() == 0 ? claim_chunk<Block>(state, work, bytes) : slot{});
+    const slot space = block.share(block.thread() == 0 ? claim<Block>(state, work, bytes) : slot{});
     if (space.record == nullptr) return;
 
     std::uint64_t checksum = 0;
@@ -83,11 +68,9 @@ KS_HOST_DEVICE void send_chunks(Block block, control& state, const job& work, ch
     } else {
       block.flush();
     }
-    if (block.thread() != 0) continue;
     const std::uint32_t flags = chunks.checksummed ? std::uint32_t{checksummed} : 0;
-    header fields{work.point, space.step, stated_rows, part, bytes, chunks.bytes, 0, flags, checksum, 0};
-    fields.seal = seal_of(fields, space.key, space.position);
-    *reinterpret_cast<header*>(space.record) = fields;
+    if (block.thread() == 0)
+      publish(space, header{work.point, space.step, stated_rows, part, bytes, chunks.bytes, 0, flags, checksum, 0});
   }
 }
 

@@ -107,8 +107,25 @@ void report_summaries(tensor_set& set) {
   }
 }
 
+/// In milliseconds; 0 where the files do not say.
+struct rank_times {
+  std::int64_t started = 0, ended = 0;
+  /// When the trace that it overwrote had ended.
+  std::int64_t replaced = 0;
+};
+
+/// Each rank overwrites its own folder, so one that died early leaves that of the run before.
+void report_stale_ranks(tensor_set& set, const std::map<std::string, rank_times>& ranks) {
+  rank_times newest;
+  for (const auto& [folder, times] : ranks) newest = times.replaced > newest.replaced ? times : newest;
+  for (const auto& [folder, times] : ranks) {
+    if (times.started == 0 || times.started >= newest.replaced || times.ended >= newest.started) continue;
+    set.warnings.push_back(printable(folder) + ": it seems left over from the run that another rank overwrote");
+  }
+}
+
 /// Appends one rank's tensors, and returns the metadata of its last file.
-metadata read_rank(tensor_set& set, int rank, const fs::path& folder) {
+metadata read_rank(tensor_set& set, int rank, const fs::path& folder, rank_times& times) {
   const listing files = list_folder(folder, number_of_trace_file);
   if (!files.others.empty()) {
     set.warnings.push_back(formatted("{}: skipped {} that no trace has, such as {}", printable(folder.string()),
@@ -120,7 +137,12 @@ metadata read_rank(tensor_set& set, int rank, const fs::path& folder) {
   std::int64_t previous = -1, tensors = 0;
   for (const auto& [number, path] : files.numbered) {
     tensor_set file = load_safetensors(path);
-    within(path.string(), [&] { describe_traced_tensors(file); });
+    within(path.string(), [&] {
+      describe_traced_tensors(file);
+      times.ended = count_of(file.attributes, trace_metadata::time);
+      times.replaced = count_of(file.attributes, trace_metadata::replaces);
+    });
+    if (previous < 0) times.started = times.ended;
     const std::string recording = value_of(file.attributes, trace_metadata::recording);
     if (previous >= 0 && recording != value_of(last, trace_metadata::recording)) {
       refuse("{}: it belongs to another run than the files before it", printable(path.string()));
@@ -179,8 +201,9 @@ tensor_set load_trace_folder(const std::string& path) {
   if (ranks.numbered.empty()) refuse("{}: not a trace: it has no rank folders", printable(path));
   tensor_set set{.path = path, .format = "trace", .ordered = true};
   std::optional<std::int64_t> world_size;
+  std::map<std::string, rank_times> times;
   for (const auto& [rank, folder] : ranks.numbered) {
-    const metadata last = read_rank(set, static_cast<int>(rank), folder);
+    const metadata last = read_rank(set, static_cast<int>(rank), folder, times[folder]);
     if (last.empty()) continue;
     const std::int64_t stated = within(folder.string(), [&] { return count_of(last, trace_metadata::world_size); });
     if (world_size && stated != *world_size) {
@@ -193,6 +216,7 @@ tensor_set load_trace_folder(const std::string& path) {
   within(path, [&] { refuse_repeated_names(set); });
   const bool lone_rank_folder = ranks.numbered.begin()->second == path;
   if (!lone_rank_folder) report_missing_ranks(set, ranks, world_size.value_or(0));
+  report_stale_ranks(set, times);
   report_summaries(set);
   return set;
 }

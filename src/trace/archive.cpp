@@ -1,6 +1,7 @@
 #include "trace/archive.hpp"
 
 #include <algorithm>
+#include <chrono>
 #include <random>
 
 #include "core/format.hpp"
@@ -26,6 +27,24 @@ std::string cause_of(const std::exception& failure) {
   return std::string(text.substr(text.starts_with(operation) ? operation.size() : 0));
 }
 
+/// Leaves values only in a record that raises the alarm, and drops what follows it. A device keeps the values of one
+/// tensor only, and with several streams an alarm without values may arrive just before that one.
+void end_at_alarm(std::vector<record>& records, double limit) {
+  std::optional<std::size_t> end;
+  for (std::size_t i = 0; i < records.size(); ++i) {
+    record& next = records[i];
+    // A graph that was captured in full mode still sends values.
+    if (!next.digest) next.digest = digest_of(next.view(), next.stated_rows);
+    if (!next.digest->raises_alarm(is_floating(next.origin->type), limit)) {
+      next.values.reset();
+    } else if (!end || next.values) {
+      end = i + 1;
+      if (next.values) break;
+    }
+  }
+  if (end) records.resize(*end);
+}
+
 }  // namespace
 
 archive::archive(const settings& chosen, troubles& admitted)
@@ -40,6 +59,8 @@ metadata archive::about(const char* status) const {
   metadata result = chosen_.stated;
   result.emplace(key::format, io::trace_format_version);
   result[key::recording] = recording_;
+  const auto now = std::chrono::system_clock::now().time_since_epoch();
+  result[key::time] = std::to_string(std::chrono::duration_cast<std::chrono::milliseconds>(now).count());
   result[key::status] = status;
   result[key::recorded] = std::to_string(recorded_);
   if (chosen_.place.world_size) result[key::world_size] = std::to_string(*chosen_.place.world_size);
@@ -54,17 +75,11 @@ metadata archive::about(const char* status) const {
 
 void archive::write(std::vector<record> records) {
   try {
-    std::int64_t end = std::ssize(records);
-    for (std::int64_t i = 0; i < end && chosen_.watch; ++i) {
-      record& next = records[i];
-      // A graph that was captured in full mode still sends values.
-      if (!next.digest) next.digest = digest_of(next.view(), next.stated_rows);
-      if (!next.digest->raises_alarm(is_floating(next.origin->type), chosen_.limit)) next.values.reset();
-      if (next.values) end = i + 1;
+    if (chosen_.watch) end_at_alarm(records, chosen_.limit);
+    for (std::int64_t i = 0, last = std::ssize(records) - 1; i <= last && !closed_; ++i) {
+      append(std::move(records[i]), !chosen_.watch || last - i <= chosen_.history);
     }
-    for (std::int64_t i = 0; i < end && !closed_; ++i) {
-      append(std::move(records[i]), !chosen_.watch || end - 1 - i <= chosen_.history);
-    }
+    if (!alarm_.empty()) close(io::trace_status::stopped, "");
     if (!closed_ && (!pending_.empty() || troubles_.lost() != lost_) && make_room(0)) flush(io::trace_status::open);
   } catch (const std::exception& failure) {
     recorded_ -= std::ssize(pending_);
@@ -80,27 +95,27 @@ void archive::append(record next, bool in_history) {
     troubles_.note(formatted("the count of valid rows of {} was outside 0 to {}, so all rows were taken as valid",
                              origin.name, origin.rows()));
   }
-  if (!in_history) {
+  const std::optional<alarm> found = chosen_.watch ? find_alarm(next, chosen_.limit) : std::nullopt;
+  if (!in_history && !found) {
     ++recorded_;
     return;
   }
-  const std::optional<alarm> found = chosen_.watch && next.values ? find_alarm(next, chosen_.limit) : std::nullopt;
   file_entry entry(std::move(next), io::numbered_name(origin.name, occurrence), found);
-  std::string ending =
-      found ? describe(*found, entry.content, entry.stored.name, chosen_.place.rank, chosen_.limit) : "";
+  if (found && alarm_.empty()) {
+    alarm_ = describe(*found, entry.content, entry.stored.name, chosen_.place.rank, chosen_.limit);
+  }
+  if (found && entry.content.values && !make_room(entry.most_bytes())) {
+    alarm_ += formatted("; the budget of {} bytes has no room for its values", chosen_.budget);
+    entry.content.values.reset();
+    entry = file_entry(std::move(entry.content), entry.stored.name, found);
+  }
   if (!make_room(entry.most_bytes())) {
-    if (found) {
-      entry.content.values.reset();
-      entry = file_entry(std::move(entry.content), entry.stored.name, found);
-    }
-    const std::string full = formatted("the budget of {} bytes has no room for", chosen_.budget);
-    ending = found ? formatted("{}; {} its values", ending, full) : formatted("{} {}", full, entry.stored.name);
-    if (!found || !make_room(entry.most_bytes())) return close(io::trace_status::stopped, ending);
+    return close(io::trace_status::stopped,
+                 formatted("the budget of {} bytes has no room for {}", chosen_.budget, entry.stored.name));
   }
   pending_bytes_ += entry.most_bytes();
   pending_.push_back(std::move(entry));
   ++recorded_;
-  if (found) close(io::trace_status::stopped, ending);
 }
 
 bool archive::make_room(std::uint64_t bytes) {
@@ -136,7 +151,7 @@ void archive::forget_oldest_file() {
 void archive::close(const char* status, const std::string& reason) {
   if (closed_) return;
   closed_ = true;
-  reason_ = reason;
+  reason_ = alarm_ + (alarm_.empty() || reason.empty() ? "" : "; ") + reason;
   try {
     flush(status);
   } catch (const std::exception& failure) {

@@ -47,7 +47,7 @@ class archive {
   const settings& chosen_;
   troubles& troubles_;
   const std::string recording_;
-  std::string reason_;
+  std::string reason_, alarm_;
   bool closed_ = false;
   std::int64_t recorded_ = 0, lost_ = 0;
   const rank_folder folder_;

@@ -32,9 +32,11 @@ file_entry::file_entry(record from, std::string name, const std::optional<alarm>
   if (!origin.precision.empty()) add(key::precision, io::json_string(origin.precision));
   if (found) {
     add(key::alarm, io::json_string(found->kind));
-    add(key::alarm_index, to_string(found->index));
-    add(key::alarm_row, std::to_string(found->index.empty() ? 0 : found->index[0]));
     add(key::alarm_value, io::json_string(found->value));
+  }
+  if (found && found->index) {
+    add(key::alarm_index, to_string(*found->index));
+    add(key::alarm_row, std::to_string(found->row()));
   }
   if (content.values && io::fits_safetensors(origin.type, origin.shape)) return;
 

@@ -61,16 +61,27 @@ std::vector<fs::path> entries_of(const fs::path& folder) {
   return entries;
 }
 
+/// Unset if the file cannot be read, and empty if it lacks the key.
+std::optional<std::string> stated_in(const fs::path& file, const char* key) {
+  try {
+    return io::load_safetensors(file).attributes[key];
+  } catch (const error&) {
+    return std::nullopt;
+  }
+}
+
 /// Whether another rank's folder is from a run with another number of ranks.
 bool is_from_another_run(const fs::path& folder, const launcher_rank& place) {
-  try {
-    const auto metadata = io::load_safetensors(folder / io::trace_file_name(0)).attributes;
-    const auto stated = metadata.find(io::trace_metadata::world_size);
-    return (stated == metadata.end() ? "" : stated->second) !=
-           (place.world_size ? std::to_string(*place.world_size) : "");
-  } catch (const error&) {
-    return false;
+  const std::optional<std::string> stated = stated_in(folder / io::trace_file_name(0), io::trace_metadata::world_size);
+  return stated && *stated != (place.world_size ? std::to_string(*place.world_size) : "");
+}
+
+std::string time_of_last_file(const fs::path& folder) {
+  std::int64_t last = 0;
+  for (const fs::path& file : entries_of(folder)) {
+    last = std::max(last, io::number_of_trace_file(file.filename().string()).value_or(0));
   }
+  return stated_in(folder / io::trace_file_name(last), io::trace_metadata::time).value_or("");
 }
 
 /// Deletes only what a recorder writes.
@@ -94,7 +105,8 @@ void remove_rank_folder(const fs::path& folder) {
 
 }  // namespace
 
-void remove_earlier_trace(const settings& chosen) {
+std::string remove_earlier_trace(const settings& chosen) {
+  std::string time = time_of_last_file(fs::path(chosen.folder) / io::rank_folder_name(chosen.place.rank));
   for (const fs::path& folder : entries_of(chosen.folder)) {
     const std::optional<int> rank = io::rank_of_folder(folder.filename().string());
     if (!rank) continue;
@@ -104,6 +116,7 @@ void remove_earlier_trace(const settings& chosen) {
       remove_rank_folder(folder);
     }
   }
+  return time;
 }
 
 rank_folder::rank_folder(const settings& chosen, std::string_view first_file)

@@ -35,6 +35,7 @@ class rank_folder {
 };
 
 /// For `settings::overwrite`: deletes this rank's earlier folder, and those of ranks that this run does not have.
-void remove_earlier_trace(const settings& chosen);
+/// Returns the time that the last file of its own folder stated; empty if there was none.
+std::string remove_earlier_trace(const settings& chosen);
 
 }  // namespace kernelscope::recording

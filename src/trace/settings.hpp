@@ -18,7 +18,7 @@ struct settings {
 
   switches chosen;
   number_set steps;
-  /// The choices as the user wrote them, by their keys in a trace's metadata.
+  /// Metadata for every file, such as the choices as the user wrote them.
   std::map<std::string, std::string> stated;
   /// Of this rank's files together.
   std::uint64_t budget = std::numeric_limits<std::uint64_t>::max();

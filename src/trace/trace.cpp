@@ -72,7 +72,10 @@ void start_afresh_in_child() {
 /// Under the lock. Null if the environment turns this rank off.
 std::shared_ptr<session> start(const std::string& folder, const trace_options& options, bool reports_at_once) {
   recording::settings chosen = recording::settings::from_environment(folder, options);
-  if (chosen.overwrite && chosen.chosen.level >= 1) recording::remove_earlier_trace(chosen);
+  if (chosen.overwrite && chosen.chosen.level >= 1) {
+    const std::string replaced = recording::remove_earlier_trace(chosen);
+    if (!replaced.empty()) chosen.stated[io::trace_metadata::replaces] = replaced;
+  }
   if (!chosen.records_this_rank()) return nullptr;
   static std::once_flag once;
   std::call_once(once, [] {

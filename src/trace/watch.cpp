@@ -43,28 +43,33 @@ io::summary_fields summary_fields_of(const record& watched) {
           digest.sum_of_squares};
 }
 
-std::optional<alarm> find_alarm(const record& kept, double limit) {
-  const layout source = collapse(kept.view());
-  const std::int64_t count = is_floating(source.type) ? kept.watched_elements() : 0;
+std::optional<alarm> find_alarm(const record& watched, double limit) {
+  const ring::digest& digest = *watched.digest;
+  const dtype type = watched.origin->type;
+  if (!digest.raises_alarm(is_floating(type), limit)) return std::nullopt;
+  const auto alarm_for = [&](double value, std::optional<dims> index) {
+    const char* kind = std::isnan(value) ? "nan" : std::isinf(value) ? "inf" : "limit";
+    return alarm{kind, to_string(scalar{type, encode(type, value)}), index};
+  };
+  const std::int64_t count = watched.values ? watched.watched_elements() : 0;
   double values[block_elements];
   for (std::int64_t first = 0; first < count; first += block_elements) {
     const std::int64_t length = std::min(block_elements, count - first);
-    cpu::decode(source, first, length, values);
+    cpu::decode(collapse(watched.view()), first, length, values);
     for (std::int64_t i = 0; i < length; ++i) {
       if (std::isfinite(values[i]) && std::abs(values[i]) <= limit) continue;
-      const char* kind = std::isnan(values[i]) ? "nan" : std::isinf(values[i]) ? "inf" : "limit";
-      return alarm{kind, unravel(first + i, kept.origin->shape),
-                   to_string(scalar{source.type, source.code_at(first + i)})};
+      return alarm_for(values[i], unravel(first + i, watched.origin->shape));
     }
   }
-  return std::nullopt;
+  const double extreme = digest.max > limit ? digest.max : digest.min;
+  return alarm_for(digest.nans > 0 ? NAN : digest.infinities > 0 ? INFINITY : extreme, std::nullopt);
 }
 
 std::string describe(const alarm& found, const record& kept, const std::string& stored_name, int rank, double limit) {
   std::string text = "watch mode found " + found.value;
   if (found.kind == std::string_view("limit")) text += formatted(", past the limit of {},", limit);
-  text +=
-      formatted(" in {} at {}: row {}", stored_name, to_string(found.index), found.index.empty() ? 0 : found.index[0]);
+  text += formatted(" in {}", stored_name);
+  text += found.index ? formatted(" at {}: row {}", to_string(*found.index), found.row()) : ": row unknown";
   if (kept.step >= 0) text += formatted(", step {}", kept.step);
   text += formatted(", rank {}", rank);
   if (!kept.origin->source.empty()) text += formatted(" ({})", kept.origin->source);

@@ -19,12 +19,15 @@ io::summary_fields summary_fields_of(const record& watched);
 struct alarm {
   /// "nan", "inf" or "limit".
   const char* kind;
-  dims index;
   std::string value;
+  /// Of the first element that raises it, if the values were kept.
+  std::optional<dims> index;
+
+  std::int64_t row() const { return index->empty() ? 0 : (*index)[0]; }
 };
 
-/// The first element that raises the alarm, in a record that has its values.
-std::optional<alarm> find_alarm(const record& kept, double limit);
+/// For a record with a digest.
+std::optional<alarm> find_alarm(const record& watched, double limit);
 
 /// A sentence that says where and when.
 std::string describe(const alarm& found, const record& kept, const std::string& stored_name, int rank, double limit);

@@ -38,6 +38,14 @@ def test_a_missing_file_is_admitted(kernelscope, tmp_path):
     assert "1 file missing before 2.safetensors" in kernelscope("show", tmp_path, "--json").stdout
 
 
+def test_a_rank_left_over_from_an_overwritten_run_is_pointed_out(kernelscope, tmp_path):
+    write(tmp_path, 0, {"a": ONES}, rank=0, time="9000", replaces="2000")
+    write(tmp_path, 0, {"a": ONES}, rank=1, time="1500")
+    write(tmp_path, 0, {"a": ONES}, rank=2, time="8000")
+    (warning,) = json.loads(kernelscope("show", tmp_path, "--json").stdout)["warnings"]
+    assert "rank1: it seems left over" in warning
+
+
 @pytest.mark.parametrize(
     ("metadata", "cause"),
     [

@@ -1,6 +1,8 @@
 #include <cmath>
 
+#include "io/safetensors.hpp"
 #include "support/expect_error.hpp"
+#include "trace/archive.hpp"
 #include "trace/trace_fixture.hpp"
 
 namespace {
@@ -117,6 +119,9 @@ TEST_F(host_trace, an_earlier_trace_is_neither_overwritten_nor_joined_without_le
 
   trace_one({.overwrite = true}, "new");
   EXPECT_EQ(names_in(read()), names{"new"});
+  EXPECT_GT(std::stoll(
+                ks::io::load_safetensors(folder() + "/rank0/000000.safetensors").attributes.at("kernelscope.replaces")),
+            0);
   std::fclose(std::fopen((folder() + "/rank0/notes.txt").c_str(), "w"));
   EXPECT_ERROR(trace_one({.overwrite = true}), "notes.txt is no part of a trace");
   EXPECT_EQ(names_in(read()), names{"new"});
@@ -174,6 +179,21 @@ TEST_F(host_trace, watch_keeps_the_history_and_the_first_tensor_past_the_limit) 
   EXPECT_TRUE(kept.shape == (ks::dims{3, 2}) && kept.type == ks::dtype::f32);
   EXPECT_EQ(std::tuple(kept.count, double{kept.min}, double{kept.max}, kept.mean), std::tuple(4, -100, 3, -23.5));
   EXPECT_NEAR(kept.stddev, std::sqrt(10014.0 / 4 - 23.5 * 23.5), 1e-9);
+}
+
+TEST_F(host_trace, watch_stops_at_an_alarm_whose_values_the_gpu_did_not_keep) {
+  set("KERNELSCOPE_TRACE_MODE", "watch");
+  const auto chosen = ks::recording::settings::from_environment(folder(), {});
+  ks::recording::troubles troubles;
+  ks::recording::archive files(chosen, troubles);
+  std::vector<ks::recording::record> records(3);
+  for (ks::recording::record& next : records) {
+    next = {ks::recording::describe_point("x", ks::view(values), {}, {}), 0, 6, nullptr, ks::ring::digest{}};
+  }
+  records[1].digest->nans = 1;
+  files.write(std::move(records));
+  EXPECT_EQ(names_in(read()), (names{"x", "x#2"}));
+  EXPECT_WARNING(read(), "found nan in x#2: row unknown");
 }
 
 TEST_F(host_trace, watch_names_its_alarm_when_the_values_exceed_the_budget) {

@@ -7,8 +7,10 @@
 
 namespace kernelscope::diagnose::lineup {
 
-/// The ranks whose shards meet the box [begin, end), in order.
-std::vector<int> shards_in_box(const lazy_tensor& run, const dims& begin, const dims& end);
+/// The ranks whose shards meet the box [begin, end), in order. If some of those shards are much further from the
+/// reference than the others, only their ranks.
+std::vector<int> shards_at_fault(const lazy_tensor& reference, const lazy_tensor& run, const dims& begin,
+                                 const dims& end);
 
 /// The rank whose partial sum explains the error in the box, if just one does: its values there are not finite, or
 /// all zero, or the error follows them.

@@ -72,15 +72,18 @@ std::optional<fused_match> try_parts(matching& state, const members& entries, bo
   if (cuts.empty()) return std::nullopt;
   const std::vector<ballot_option> options = state.values().options(group, cuts);
   const auto best = std::ranges::min_element(options, {}, [](const auto& option) { return option.match.distance; });
-  std::vector<likeness> parts = state.values().of_parts(group, cuts[static_cast<std::size_t>(best - options.begin())]);
+  const fusion_cut& cut = cuts[static_cast<std::size_t>(best - options.begin())];
+  if (cut.padded && !may_be_faulty) return std::nullopt;
+  std::vector<likeness> parts = state.values().of_parts(group, cut);
   std::ranges::sort(parts, std::greater(), &likeness::distance);
   const likeness& closest = parts.back();
   const bool all_close = parts[0].distance < (may_be_faulty ? related_distance : close_distance);
   if (!closest.telling || !(all_close || (may_be_faulty && closest.distance < close_distance))) return std::nullopt;
   // Samples cannot tell one unrelated part from another, so between those the nearest wins.
-  double total = 0;
+  // Padding counts as worse than a faulty part, which it would hide.
+  double total = cut.padded ? 1.5 : 0;
   for (const likeness& part : parts) total += part.agrees() ? part.distance : 1;
-  return fused_match{entries, parts[0], total / static_cast<double>(parts.size())};
+  return fused_match{entries, parts[0], total};
 }
 
 /// The same tensor of two layers is not two parts.
@@ -98,9 +101,9 @@ std::optional<fused_match> best_parts(matching& state, std::size_t which, std::s
     members entries;
     entries[which] = {index};
     entries[1 - which] = std::move(parts);
-    if ((best && best->worst.distance < close_distance) || !may_add_up(state, which, entries)) return;
+    if ((best && best->score < close_distance) || !may_add_up(state, which, entries)) return;
     auto found = try_parts(state, entries, may_be_faulty);
-    if (found && (!best || found->score + 0.01 < best->score)) best = std::move(found);
+    if (found && (!best || found->score + 0.03 < best->score)) best = std::move(found);
   };
   for (std::size_t span = 1; span < near.size(); ++span) {
     for (std::size_t first = 0; first + span < near.size(); ++first) {

@@ -13,17 +13,17 @@ using spelling = std::function<std::string(std::size_t which, std::string_view s
 /// Stands for a key that several entries share, which therefore pairs none of them.
 constexpr std::size_t ambiguous = std::numeric_limits<std::size_t>::max();
 
-/// Which repeat of its name an entry is. Steps count only if both sides have several: a trace may begin at step 500.
+/// Which repeat of its name an entry is. Steps count if both sides have them, since a trace may begin at step 500.
 std::string repeat_of(const matching& state, std::size_t which, std::size_t index) {
   const entry& tensor = state.at(which, index);
   const roster& own = state.side(which);
   const roster& other = state.side(1 - which);
-  if (own.has_several_steps && other.has_several_steps) {
+  if (own.is_stepped && other.is_stepped) {
     return formatted("\n{} {}", tensor.step.value_or(-1), tensor.occurrence);
   }
   const auto& series = own.series_of(index);
   const auto place = std::ranges::lower_bound(series, index) - series.begin();
-  return formatted("\n{} {}", own.has_several_steps ? place : 0, tensor.occurrence);
+  return formatted("\n{} {}", own.is_stepped ? place : 0, tensor.occurrence);
 }
 
 /// For a side with steps against one without, whose repeats run on through the steps.

@@ -40,8 +40,8 @@ std::optional<members> predict(const matching& state, const link_pattern& patter
   for (const auto& [which, role, layers_on] : pattern) {
     const roster& side = state.side(which);
     auto index = side.find(role, tensor.layer + layers_on, tensor.turn);
-    if (!index && !side.has_several_steps && state.side(run_side).has_several_steps) {
-      index = side.find(role, tensor.layer + layers_on, side.entries[0].step.value_or(0));
+    if (!index && !side.is_stepped && state.side(run_side).is_stepped) {
+      index = side.find(role, tensor.layer + layers_on, 0);
     }
     if (!index || !(state.is_open(which, *index) || (own && state.link_of(which, *index) == own))) return std::nullopt;
     entries[which].push_back(*index);

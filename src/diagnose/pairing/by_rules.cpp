@@ -50,7 +50,7 @@ matches find_matches(const matching& state, std::size_t which, const entries_by_
 /// The entry that stands beside `leader`, which is number `repeat` of its own list: by step if both sides have them.
 std::optional<std::size_t> counterpart(const matching& state, std::size_t which, const std::vector<std::size_t>& list,
                                        const entry& leader, std::size_t repeat) {
-  if (!state.side(reference_side).has_several_steps || !state.side(run_side).has_several_steps || list.size() == 1) {
+  if (!state.side(reference_side).is_stepped || !state.side(run_side).is_stepped) {
     return repeat < list.size() ? std::optional(list[repeat]) : std::nullopt;
   }
   const auto moment = [&](std::size_t index) {

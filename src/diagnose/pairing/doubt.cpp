@@ -1,5 +1,7 @@
 #include <algorithm>
 #include <cmath>
+#include <map>
+#include <set>
 
 #include "core/format.hpp"
 #include "core/text.hpp"
@@ -24,17 +26,23 @@ bool is_guess(const link& joined) {
          (joined.method == pair_method::values && joined.match && joined.match->distance >= close_distance);
 }
 
-/// The greatest distance among the nearest links that are not guesses by order, before or after an entry of the run.
-std::optional<double> distance_beside(matching& state, std::size_t index, bool after) {
-  std::optional<double> greatest;
-  std::size_t found = 0;
+/// The nearest links before or after one. Guesses by order count only once they are in `believed`.
+std::vector<std::size_t> links_beside(const matching& state, std::size_t link_index, bool after,
+                                      const std::set<std::size_t>& believed = {}) {
+  const std::size_t index = state.links()[link_index].entries[run_side][0];
   const std::size_t room = after ? state.size(run_side) - 1 - index : index;
-  for (std::size_t step = 1; step <= std::min(room, longest_scan) && found < neighbours; ++step) {
+  std::vector<std::size_t> found;
+  for (std::size_t step = 1; step <= std::min(room, longest_scan) && found.size() < neighbours; ++step) {
     const auto other = state.link_of(run_side, after ? index + step : index - step);
-    if (!other || state.links()[*other].method == pair_method::order) continue;
-    greatest = std::max(greatest.value_or(0), state.match_of(*other).distance);
-    ++found;
+    if (!other || other == link_index) continue;
+    if (state.links()[*other].method != pair_method::order || believed.contains(*other)) found.push_back(*other);
   }
+  return found;
+}
+
+double greatest_distance(matching& state, const std::vector<std::size_t>& links) {
+  double greatest = 0;
+  for (const std::size_t index : links) greatest = std::max(greatest, state.match_of(index).distance);
   return greatest;
 }
 
@@ -73,7 +81,8 @@ bool is_akin(matching& state, const link& joined, double noise) {
 
   const summary a = summarize(tensors.reference.read().view.on(device::host()));
   const summary b = summarize(tensors.replicas[0].read().view.on(device::host()));
-  const double scale = tolerance * a.stddev;
+  // Tensors of one model often have statistics within a few percent of each other.
+  const double scale = std::min(tolerance, 0.015) * a.stddev;
   return std::abs(a.mean - b.mean) < scale && std::abs(a.stddev - b.stddev) < scale &&
          std::abs(a.min - b.min) < 4 * scale && std::abs(a.max - b.max) < 4 * scale;
 }
@@ -121,41 +130,47 @@ void check_unanchored(matching& state, const census& counts) {
 }
 
 /// Whether what follows the guess is much worse than what precedes it. Nothing if the order cannot tell.
-std::optional<bool> spreads(matching& state, std::size_t guess) {
-  const std::size_t place = state.links()[guess].entries[run_side][0];
-  const double before = distance_beside(state, place, false).value_or(0);
-  const std::optional<double> after = distance_beside(state, place, true);
-  if (!after || before >= related_distance || !state.side(run_side).set->ordered) return std::nullopt;
+std::optional<bool> spreads(matching& state, std::size_t guess, double before, const std::set<std::size_t>& believed) {
+  const std::vector<std::size_t> later = links_beside(state, guess, true, believed);
+  if (later.empty() || !state.side(run_side).set->ordered) return std::nullopt;
   // Rounding noise also grows quickly in the first layer, but stays far below the error of a guess.
-  const double least = state.match_of(guess).distance / 10;
-  if (*after > std::max(spreading_factor * before, least)) return true;
-  return before < close_distance || *after < spreading_factor / 2 * before ? std::optional(false) : std::nullopt;
+  const double limit = std::max(spreading_factor * before, state.match_of(guess).distance / 10);
+  for (const std::size_t index : later) {
+    // A tensor that has the reference's values, however misplaced, was computed from the right inputs.
+    if (state.match_of(index).distance > limit)
+      return !is_akin(state, state.links()[index], std::min(before, close_distance));
+  }
+  const bool has_grown = before >= close_distance && greatest_distance(state, later) > 1.25 * before;
+  return has_grown ? std::nullopt : std::optional(false);
 }
 
 /// The error after the first guess may come from a real fault just behind it. Then a later layer shows tensors that
 /// are unrelated between neighbours that still agree.
-bool is_harmless_later(matching& state, const std::vector<std::size_t>& guesses) {
+bool is_harmless_later(matching& state, const std::vector<std::size_t>& guesses,
+                       const std::set<std::size_t>& believed) {
   constexpr std::size_t most_layers = 6;
   for (std::size_t layer = 1; layer < std::min(guesses.size(), most_layers); ++layer) {
-    const std::size_t place = state.links()[guesses[layer]].entries[run_side][0];
-    const double before = distance_beside(state, place, false).value_or(1);
-    const double after = distance_beside(state, place, true).value_or(1);
+    const double before = greatest_distance(state, links_beside(state, guesses[layer], false));
+    const std::vector<std::size_t> later = links_beside(state, guesses[layer], true, believed);
+    const double after = later.empty() ? 1 : greatest_distance(state, later);
     const double own = state.match_of(guesses[layer]).distance;
-    if (after < related_distance && after < spreading_factor * before && own > 2 * std::max(before, after)) return true;
+    if (after < related_distance && after <= spreading_factor * before && own > 2 * std::max(before, after))
+      return true;
   }
   return false;
 }
 
-bool is_believable(matching& state, const std::vector<std::size_t>& guesses, const census& counts) {
+bool is_believable(matching& state, const std::vector<std::size_t>& guesses, const census& counts,
+                   const std::set<std::size_t>& believed) {
   const link& first = state.links()[guesses[0]];
-  const double before = distance_beside(state, first.entries[run_side][0], false).value_or(0);
+  const double before = greatest_distance(state, links_beside(state, guesses[0], false));
   if (before >= related_distance) return true;
   if (first.method == pair_method::values && state.match_of(guesses[0]).distance < spreading_factor * before)
     return true;
   if (is_akin(state, first, std::min(before, close_distance))) return true;
 
-  const std::optional<bool> spreading = spreads(state, guesses[0]);
-  if (spreading == true) return counts.all_paired || !is_harmless_later(state, guesses);
+  const std::optional<bool> spreading = spreads(state, guesses[0], before, believed);
+  if (spreading == true) return counts.all_paired || !is_harmless_later(state, guesses, believed);
   if (counts.names_agree) return first.method == pair_method::values && guesses.size() == 1;
   if (!shapes_fit(state, first)) return counts.all_paired && guesses.size() == 1;
   return guesses.size() == 1 || counts.all_paired || !spreading;
@@ -184,11 +199,18 @@ void remove_doubtful_links(matching& state) {
     groups[place->second].push_back(*found);
   }
 
+  // From the end, since a guess is judged by what follows it.
+  std::set<std::size_t> believed;
   std::vector<const std::vector<std::size_t>*> doubtful;
-  for (const std::vector<std::size_t>& guesses : groups) {
-    state.report_progress("checking guesses", static_cast<std::size_t>(&guesses - groups.data()), groups.size());
-    if (!is_believable(state, guesses, counts)) doubtful.push_back(&guesses);
+  for (auto guesses = groups.rbegin(); guesses != groups.rend(); ++guesses) {
+    state.report_progress("checking guesses", static_cast<std::size_t>(guesses - groups.rbegin()), groups.size());
+    if (is_believable(state, *guesses, counts, believed)) {
+      believed.insert(guesses->begin(), guesses->end());
+    } else {
+      doubtful.push_back(&*guesses);
+    }
   }
+  std::ranges::reverse(doubtful);
   std::size_t notes = 0;
   for (const std::vector<std::size_t>* guesses : doubtful) {
     const link& first = state.links()[guesses->front()];

@@ -65,8 +65,9 @@ std::vector<lengths> shares(std::int64_t length, const std::vector<strand>& part
   return found;
 }
 
-fusion_cut in_order(int axis, std::int64_t groups, const lengths& share, const std::vector<std::size_t>& order) {
-  fusion_cut cut{axis, groups, lengths(share.size()), share};
+fusion_cut in_order(int axis, std::int64_t length, std::int64_t groups, const lengths& share,
+                    const std::vector<std::size_t>& order) {
+  fusion_cut cut{axis, groups, lengths(share.size()), share, std::reduce(share.begin(), share.end()) < length};
   std::int64_t begin = 0;
   for (const std::size_t part : order) {
     cut.begins[part] = begin;
@@ -88,17 +89,17 @@ std::vector<fusion_cut> fusion_cuts(const strand& whole, const std::vector<stran
     const std::int64_t length = common_length(whole, axis);
     if (length == 0) continue;
     for (const lengths& share : shares(length, parts, std::ssize(whole[0].copies), axis == -1)) {
-      cuts.push_back(in_order(axis, 1, share, order));
+      cuts.push_back(in_order(axis, length, 1, share, order));
       while (order.size() <= most_parts_to_reorder && std::ranges::next_permutation(order).found) {
-        unusual.push_back(in_order(axis, 1, share, order));
+        unusual.push_back(in_order(axis, length, 1, share, order));
       }
-      if (std::reduce(share.begin(), share.end()) != length) continue;
+      if (cuts.back().padded) continue;
       std::int64_t finest = 0;
       for (const std::int64_t part : share) finest = std::gcd(finest, part);
       for (std::int64_t groups = 2; groups <= std::min(finest, most_head_groups); ++groups) {
-        if (finest % groups == 0) unusual.push_back(in_order(axis, groups, share, order));
+        if (finest % groups == 0) unusual.push_back(in_order(axis, length, groups, share, order));
       }
-      if (finest > most_head_groups) unusual.push_back(in_order(axis, finest, share, order));
+      if (finest > most_head_groups) unusual.push_back(in_order(axis, length, finest, share, order));
     }
   }
   cuts.insert(cuts.end(), unusual.begin(), unusual.end());

@@ -14,8 +14,10 @@ struct fusion_cut {
   /// The axis holds this many groups, each with a stretch of every part: 1 for [q | k | v], the number of heads for
   /// parts interleaved by head, and the length of a part for parts interleaved by element.
   std::int64_t groups = 1;
-  /// Within a group, for each part. What lies after the last is padding.
+  /// Within a group, for each part.
   std::vector<std::int64_t> begins, lengths;
+  /// Whether something is left after the last part.
+  bool padded = false;
 
   strand part_of(const strand& whole, std::size_t part) const;
   /// Equal for the same cut in other layers.

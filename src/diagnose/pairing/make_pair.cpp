@@ -117,7 +117,9 @@ lazy_tensor examine_ranks(tensor_pair& pair, const unit& one, const settlement& 
     if (!audit.identical && !settled.unreduced) pair.rank = one.run.rank_of(audit.worst);
   } else if (how.run.kind == spread_kind::split) {
     if (!pair.fault) pair.fault = find_same_shard(one, tensors.reference, run, values.files());
-    pair.holders = [run](const dims& begin, const dims& end) { return shards_in_box(run, begin, end); };
+    pair.holders = [reference = tensors.reference, run](const dims& begin, const dims& end) {
+      return shards_at_fault(reference, run, begin, end);
+    };
   } else {
     std::vector<std::pair<int, lazy_tensor>> terms;
     for (std::size_t copy = 0; copy < one.run.copies.size(); ++copy) {
@@ -140,7 +142,7 @@ std::optional<tensor_pair> make_pair(const unit& one, const settlement& settled,
       pair.read = [a = pair.reference_stored, b = pair.run_stored] { return pair_values{a->read(), b->read()}; };
       return pair;
     }
-    if (settled.chosen || one.run.side->has_several_steps != one.reference.side->has_several_steps) return std::nullopt;
+    if (settled.chosen || one.run.side->is_stepped != one.reference.side->is_stepped) return std::nullopt;
   }
   if (!settled.chosen) {
     pair.fault = shape_fault(one, values.exact());

@@ -45,9 +45,9 @@ bool matching::is_open(std::size_t which, std::size_t index) const {
   const entry& tensor = at(which, index);
   if (!is_free(which, index) || !tensor.has_values()) return false;
   const std::size_t head = sides_[which].series_of(index)[0];
-  if (head == index || side(1 - which).has_several_steps) return true;
+  if (head == index || side(1 - which).is_stepped) return true;
   // A later step follows its first. A name that each layer reuses has neither steps nor a longer first tensor.
-  if (side(which).has_several_steps) return false;
+  if (side(which).is_stepped) return false;
   const bool other_repeats = side(1 - which).series.size() < size(1 - which);
   return other_repeats || tensor.first().shape == at(which, head).first().shape;
 }
@@ -123,7 +123,7 @@ void matching::add(link joined) {
   if (joined.stepped_side) {
     const tensor_group group = tensors(joined);
     const bool reused_name =
-        !side(*joined.stepped_side).has_several_steps &&
+        !side(*joined.stepped_side).is_stepped &&
         is_open(*joined.stepped_side, side(*joined.stepped_side).series_of(joined.entries[*joined.stepped_side][0])[1]);
     const bool comparable =
         at(reference_side, joined.entries[0][0]).has_values() && at(run_side, joined.entries[1][0]).has_values();

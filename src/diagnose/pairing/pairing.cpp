@@ -34,7 +34,7 @@ std::vector<std::size_t> execution_order(const std::vector<unit>& units, bool by
   std::ranges::stable_sort(order, {}, [&](std::size_t index) {
     const unit& one = units[index];
     // A reference of one pass cannot put the run's steps in order.
-    const bool by_step = !one.reference.side->has_several_steps;
+    const bool by_step = !one.reference.side->is_stepped;
     return by_reference ? std::tuple(by_step ? one.run.source->turn : 0, position(one.reference), position(one.run))
                         : std::tuple(std::int64_t{0}, position(one.run), position(one.reference));
   });

@@ -101,8 +101,8 @@ void roster::merge_ranks() {
   entries.assign(std::make_move_iterator(merged.begin()), std::make_move_iterator(merged.end()));
 
   has_steps = std::ranges::any_of(entries, [](const entry& tensor) { return tensor.step.has_value(); });
-  has_several_steps = std::ranges::any_of(entries, [&](const entry& tensor) { return tensor.step != entries[0].step; });
-  if (has_several_steps && ranks.size() > 1) std::ranges::stable_sort(entries, {}, &entry::step);
+  is_stepped = std::ranges::any_of(entries, [](const entry& tensor) { return tensor.step > 0; });
+  if (is_stepped && ranks.size() > 1) std::ranges::stable_sort(entries, {}, &entry::step);
 }
 
 void roster::assign_roles() {
@@ -122,15 +122,14 @@ void roster::assign_roles() {
       const std::size_t position = numbers.size() > 1 ? positions.at(role) : 0;
       tensor.layer = std::exchange(numbers[position], -1);
       for (const std::int64_t number : numbers) role += formatted(" {}", number);
-      if (has_several_steps) {
+      if (is_stepped) {
         role += formatted("/{}", tensor.occurrence);
       } else {
         tensor.turn = tensor.occurrence;
       }
     }
     tensor.role = group_of(std::move(role), role_ids, roles);
-    tensor.series =
-        group_of(formatted("{} {}", has_several_steps ? tensor.occurrence : 0, tensor.stem), series_ids, series);
+    tensor.series = group_of(formatted("{} {}", is_stepped ? tensor.occurrence : 0, tensor.stem), series_ids, series);
     roles[tensor.role].push_back(index);
     series[tensor.series].push_back(index);
     by_role_.try_emplace({tensor.role, tensor.layer, tensor.turn}, index);

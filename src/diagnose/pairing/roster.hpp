@@ -58,7 +58,8 @@ struct roster {
   /// Whether someone chose to record, or to compare, only some of the ranks.
   bool ranks_were_chosen = false;
   bool has_steps = false;
-  bool has_several_steps = false;
+  /// Whether anything lies past step 0. Otherwise the side is one pass, which may cover all the other side's steps.
+  bool is_stepped = false;
 
  private:
   void merge_ranks();

@@ -35,7 +35,7 @@ std::vector<lengths> row_counts(const strand& steps, std::int64_t length, std::i
   // Padding hides the counts, but generation nearly always adds one token a step.
   const auto count = static_cast<std::int64_t>(steps.size());
   const bool has_prompt = steps.front().copies[0].size() > steps.back().copies[0].size();
-  if (count > 1 && count <= length && (has_prompt || steps[0].side->has_several_steps)) {
+  if (count > 1 && count <= length && (has_prompt || steps[0].side->is_stepped)) {
     if (has_prompt) {
       for (const std::int64_t unfed : {0, 1}) {
         found.emplace_back(steps.size(), 1).front() = std::max<std::int64_t>(length - count + 1 - unfed, 1);

@@ -42,16 +42,20 @@ if(KERNELSCOPE_BACKEND STREQUAL "cuda")
   target_link_libraries(kernelscope_gpu_runtime INTERFACE CUDA::cudart_static)
   target_compile_definitions(kernelscope_gpu_runtime INTERFACE KS_BACKEND_CUDA)
 elseif(KERNELSCOPE_BACKEND STREQUAL "hip")
-  # enable_language(HIP) fails on Debian 12, so hipcc is the C++ compiler.
-  if(NOT CMAKE_CXX_COMPILER MATCHES "hipcc")
-    message(FATAL_ERROR "KERNELSCOPE_GPU=hip needs -DCMAKE_CXX_COMPILER=hipcc")
-  endif()
+  # enable_language(HIP) fails on Debian 12, and ROCm 5's clang lacks parts of C++20. So the C++ compiler stays as it
+  # is, and a launcher hands only the .cu files to hipcc.
   set(KERNELSCOPE_HIP_ARCHITECTURES gfx90a CACHE STRING "AMD GPU architectures")
-  list(TRANSFORM KERNELSCOPE_HIP_ARCHITECTURES PREPEND --offload-arch= OUTPUT_VARIABLE offload_flags)
-  # Left alone, hipcc compiles every .cpp file for the device too; kernelscope_configure_target keeps that for .cu
-  # files. Without an architecture it searches the machine for a card, even to compile host code.
-  add_compile_options("SHELL:-x c++" ${offload_flags} -Wno-unused-command-line-argument)
-  add_link_options(${offload_flags})
+  set(KERNELSCOPE_HIP_FLAGS "" CACHE STRING "Further flags for hipcc")
+  find_program(KERNELSCOPE_HIPCC hipcc HINTS ENV ROCM_PATH /opt/rocm PATH_SUFFIXES bin REQUIRED)
+  find_path(KERNELSCOPE_HIP_INCLUDE hip/hip_runtime.h HINTS ENV ROCM_PATH /opt/rocm PATH_SUFFIXES include REQUIRED)
+  find_library(KERNELSCOPE_HIP_RUNTIME amdhip64 HINTS ENV ROCM_PATH /opt/rocm PATH_SUFFIXES lib REQUIRED)
+  mark_as_advanced(KERNELSCOPE_HIP_INCLUDE KERNELSCOPE_HIP_RUNTIME)
+  list(TRANSFORM KERNELSCOPE_HIP_ARCHITECTURES PREPEND --offload-arch= OUTPUT_VARIABLE hip_flags)
+  list(JOIN hip_flags " " hip_flags)
+  list(PREPEND CMAKE_CXX_COMPILER_LAUNCHER sh ${CMAKE_CURRENT_LIST_DIR}/hip_launcher.sh ${KERNELSCOPE_HIPCC}
+                                           "${hip_flags} ${KERNELSCOPE_HIP_FLAGS}")
+  target_include_directories(kernelscope_gpu_runtime SYSTEM INTERFACE ${KERNELSCOPE_HIP_INCLUDE})
+  target_link_libraries(kernelscope_gpu_runtime INTERFACE ${KERNELSCOPE_HIP_RUNTIME})
   target_compile_definitions(kernelscope_gpu_runtime INTERFACE KS_BACKEND_HIP __HIP_PLATFORM_AMD__=1)
 elseif(NOT KERNELSCOPE_BACKEND STREQUAL "none")
   message(FATAL_ERROR "KERNELSCOPE_GPU is \"${KERNELSCOPE_GPU}\"; expected auto, cuda, hip or none")

@@ -15,7 +15,7 @@ namespace {
 
 constexpr std::int64_t gib = std::int64_t{1} << 30;
 constexpr std::int64_t columns = 16384;
-constexpr int runs = 15;
+constexpr int runs = 41;
 
 void require(cudaError_t status) {
   if (status != cudaSuccess) throw ks::error("reduce_bench", cudaGetErrorString(status));

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 
 #include "backend/gpu.hpp"
@@ -13,7 +14,8 @@
 #if defined(KS_BACKEND_HIP)
 #define KS_GRID_CONSTANT
 #else
-/// Lets a kernel index a parameter, or take a reference to it, without each thread copying it.
+/// Lets a kernel index a parameter, or take a reference to it, without each thread copying it. Take care: nvcc 13.0
+/// drops a whole loop whose start is conditionally assigned the same field of such a parameter as its bound.
 #define KS_GRID_CONSTANT __grid_constant__
 #endif
 
@@ -99,6 +101,18 @@ struct several {
   }
 };
 
+/// The numbers of a thread's tiles: `first`, then every `stride`-th.
+struct tile_share {
+  std::uint32_t first, stride;
+};
+
+/// Tiles at a row's ends are the slow ones. With an even number of warps the same few would get them all, so one rests.
+__device__ inline tile_share share_of(const tiling& plan) {
+  const std::uint32_t own = blockIdx.x * blockDim.x + threadIdx.x, all = gridDim.x * blockDim.x;
+  const std::uint32_t working = plan.plain_tiles == 0 && plan.tiles > all ? all - shuffle_width : all;
+  return {own < working ? own : ~0U, working};
+}
+
 /// The main loops only note which tile holds a best value. The whole block then calls this to look at each element of
 /// that tile and of its warp's other tiles, whose groups interleave with it, and so to find the first such element.
 template <int Threads, class Visit>
@@ -112,17 +126,13 @@ __device__ __forceinline__ void visit_warp_tiles(const tiling& plan, std::uint32
   }
 }
 
-/// Runs `kernel(arguments..., results)` on as many blocks as there is work for and the card holds at once.
+/// Runs `kernel(arguments..., results)` on as many blocks as there is work for, up to 1,024 threads a multiprocessor.
 template <class State, int Threads, class Kernel, class... Arguments>
 State reduce(Kernel kernel, std::int64_t threads_wanted, stream on, const Arguments&... arguments) {
   static_assert(sizeof(State) / 4 <= Threads);
+  constexpr int blocks_each = 1024 / Threads;
   std::int64_t blocks = (threads_wanted + Threads - 1) / Threads;
-  if (blocks > 1) {
-    int resident = 0;
-    check(KS_GPU(OccupancyMaxActiveBlocksPerMultiprocessor)(&resident, kernel, Threads, 0), "sizing a reduction");
-    const std::int64_t most = std::int64_t{resident} * multiprocessor_count();
-    blocks = blocks < most ? blocks : most;
-  }
+  if (blocks > 1) blocks = std::min<std::int64_t>(blocks, blocks_each * multiprocessor_count());
   const scratch results(blocks * sizeof(State));
   kernel<<<static_cast<unsigned>(blocks), Threads, 0, native(on)>>>(arguments..., results.data<State>());
   check_launch("launching a reduction");

@@ -9,8 +9,8 @@
 namespace kernelscope::gpu {
 namespace {
 
-/// Two such blocks on a multiprocessor leave each thread the 80 registers that it needs.
-constexpr int threads = 384;
+/// One such block on a multiprocessor leaves each thread the 80 registers that it needs.
+constexpr int threads = 768;
 static_assert(threads >= scale_samples);
 
 /// Each block takes the same sample. That costs less than a kernel before this one would.
@@ -157,10 +157,16 @@ __device__ __forceinline__ void finish(const tally& block, const job& work, cons
 }
 
 template <dtype Reference, dtype Run>
-__global__ void __launch_bounds__(threads, 2)
+__global__ void __launch_bounds__(threads)
     compare_tiles(const KS_GRID_CONSTANT job work, const KS_GRID_CONSTANT tiling plan, comparison_state* results) {
   const auto& [reference, run] = work.tensors;
-  const std::uint32_t stride = gridDim.x * threads, first = blockIdx.x * threads + threadIdx.x;
+  const tile_share share = share_of(plan);
+  // Memory would otherwise be idle while the scale is sampled.
+  for (std::uint32_t number = share.first, ahead = 0; ahead < 2 && number < plan.plain_tiles;
+       ++ahead, number += share.stride) {
+    prefetch_plain(reference, number, plan);
+    prefetch_plain(run, number, plan);
+  }
   const match_rule& rule = work.settle_rule();
   const float sure_rtol = fminf(static_cast<float>(rule.sure_rtol()), 1e30F);  // Finite, as it multiplies 0.
   const auto sure_atol = static_cast<float>(rule.sure_atol()),
@@ -168,7 +174,7 @@ __global__ void __launch_bounds__(threads, 2)
 
   __shared__ running_tally::rare rare[threads];
   running_tally seen{rare[threadIdx.x] = {0, 0, 0, ~0U}};
-  for (std::uint32_t number = first; number < plan.tiles; number += stride) {
+  for (std::uint32_t number = share.first; number < plan.tiles; number += share.stride) {
     tile_pair<Reference, Run> pair;
     int count = pair.length;
     if (number < plan.plain_tiles) {
@@ -194,15 +200,15 @@ __global__ void __launch_bounds__(threads, 2)
   finish<Reference, Run>(merge_block<threads>(seen.finish()), work, rule, plan, results);
 }
 
-__global__ void __launch_bounds__(threads)
+__global__ void __launch_bounds__(scale_samples)
     compare_elements(const KS_GRID_CONSTANT job work, comparison_state* results) {
   const auto& [reference, run] = work.tensors;
   const match_rule& rule = work.settle_rule();
   comparison_state state;
-  for (std::int64_t i = blockIdx.x * threads + threadIdx.x; i < reference.size; i += gridDim.x * threads) {
+  for (std::int64_t i = blockIdx.x * scale_samples + threadIdx.x; i < reference.size; i += gridDim.x * scale_samples) {
     state.add(rule, reference.type, reference.code_at(i), run.type, run.code_at(i), i);
   }
-  store_result(merge_block<threads>(state), results);
+  store_result(merge_block<scale_samples>(state), results);
 }
 
 __global__ void scale_kernel(const KS_GRID_CONSTANT layout reference, double* scale) {
@@ -235,7 +241,7 @@ scaled_comparison compare(const layout_pair& tensors, const match_rule& rule, st
   const bool tiled = rule.unit == 1 && (try_common_pairs<dtype::f16, dtype::bf16, dtype::e4m3fn>(state, work, on) ||
                                         try_tiles<dtype::e5m2, dtype::e5m2>(state, work, on) ||
                                         try_tiles<dtype::bf16, dtype::f32>(state, work, on));
-  if (!tiled) state = reduce<comparison_state, threads>(compare_elements, tensors.first.size, on, work);
+  if (!tiled) state = reduce<comparison_state, scale_samples>(compare_elements, tensors.first.size, on, work);
   return {state, *scale.data<double>()};
 }
 

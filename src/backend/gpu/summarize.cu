@@ -150,9 +150,9 @@ template <dtype Type>
 __global__ void __launch_bounds__(threads)
     summarize_tiles(const KS_GRID_CONSTANT layout tensor, const KS_GRID_CONSTANT tiling plan, summary_state* results) {
   constexpr auto whole = values_of<Type>::whole;
-  const std::uint32_t stride = gridDim.x * threads;
+  const tile_share share = share_of(plan);
   tally<Type> seen;
-  for (std::uint32_t number = blockIdx.x * threads + threadIdx.x; number < plan.tiles; number += stride) {
+  for (std::uint32_t number = share.first; number < plan.tiles; number += share.stride) {
     values_of<Type> values;
     auto inside = whole;
     if (number < plan.plain_tiles) {

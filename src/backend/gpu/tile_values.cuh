@@ -35,12 +35,23 @@ __device__ inline float2 unpack_halves(std::uint32_t pair) {
 #endif
 }
 
-/// Marks the line to leave the cache first, which was worth two points of bandwidth. Prefetching to L2 cost ten.
+/// Marks the line to leave the cache first, which was worth two points of bandwidth. Prefetching each next tile cost
+/// ten.
 __device__ __forceinline__ uint4 load_once(const uint4* address) {
 #if defined(__CUDA_ARCH__)
   return __ldcs(address);
 #else
   return *address;
+#endif
+}
+
+/// Starts a warp's plain tiles on their way to the L2 cache.
+__device__ __forceinline__ void prefetch_plain([[maybe_unused]] const layout& tensor,
+                                               [[maybe_unused]] std::uint32_t number,
+                                               [[maybe_unused]] const tiling& plan) {
+#if defined(__CUDA_ARCH__)
+  asm volatile(
+      "prefetch.global.L2 [%0];" ::"l"(tensor.data + std::int64_t{number} * (plan.tile_length * tensor.bits / 8)));
 #endif
 }
 
@@ -59,21 +70,24 @@ struct tile_values {
   static constexpr auto whole = static_cast<mask>(detail::low_bits(Length));
 
   __device__ __forceinline__ void load_plain(const layout& tensor, std::uint32_t number) {
-    load_vectors(elements(tensor) + plain_start(number, Length, GroupLength), GroupLength << row_lane_bits);
+    load_vectors(elements(tensor) + plain_start(number, Length, GroupLength), GroupLength << row_lane_bits, whole);
   }
 
   /// Positions outside the tensor are zero.
   __device__ __forceinline__ void load(const layout& tensor, std::int64_t start, int element_step, int group_step,
                                        mask inside) {
     const code* source = elements(tensor) + start;
-    if (inside != whole) {
-      load_elements(source, element_step, group_step, inside);
-    } else if (element_step != 1) {
-      load_elements(source, element_step, group_step, whole);
-    } else if (reinterpret_cast<std::uintptr_t>(source) % 16 != 0) {
+    // A bit at the start of each group, and then groups that are all in or all out.
+    constexpr auto group_ones = static_cast<mask>(detail::low_bits(GroupLength));
+    const bool whole_groups = (inside & whole / group_ones) * group_ones == inside;
+    if (element_step == 1 && whole_groups && reinterpret_cast<std::uintptr_t>(source) % 16 == 0) {
+      load_vectors(source, group_step, inside);
+    } else if (inside == whole && element_step == 1) {
       load_elements(source, 1, group_step, whole);
+    } else if (inside == whole) {
+      load_elements(source, element_step, group_step, whole);
     } else {
-      load_vectors(source, group_step);
+      load_elements(source, element_step, group_step, inside);
     }
   }
 
@@ -126,11 +140,12 @@ struct tile_values {
  private:
   __device__ static const code* elements(const layout& tensor) { return reinterpret_cast<const code*>(tensor.data); }
 
-  __device__ __forceinline__ void load_vectors(const code* source, int group_step) {
+  __device__ __forceinline__ void load_vectors(const code* source, int group_step, mask inside) {
 #pragma unroll
     for (int w = 0; w < Length / per_word; w += 4) {
-      const uint4 vector = load_once(
-          reinterpret_cast<const uint4*>(source + std::int64_t{group_step} * (w / group_words)) + w % group_words / 4);
+      const auto* group = reinterpret_cast<const uint4*>(source + std::int64_t{group_step} * (w / group_words));
+      const uint4 vector =
+          (inside >> (w * per_word) & 1) != 0 ? load_once(group + w % group_words / 4) : make_uint4(0, 0, 0, 0);
       words[w] = vector.x, words[w + 1] = vector.y, words[w + 2] = vector.z, words[w + 3] = vector.w;
     }
   }

@@ -1,0 +1,197 @@
+"""The steps of `assert_close`: pairing the items of containers, then their attributes, then their values."""
+
+import cmath
+import dataclasses
+import numbers
+import sys
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
+
+from . import _closeness, _core
+from ._borrow import borrow, library_of, shared_stream
+from ._borrowed import dtype_name
+
+MAX_RANK = 8
+
+
+class Mismatch(Exception):
+    """Carries the text of a failure up to `assert_close`."""
+
+
+class Checks(NamedTuple):
+    rtol: float | None
+    atol: float | None
+    equal_nan: bool
+    allow_subclasses: bool
+    device: bool
+    dtype: bool
+    layout: bool
+    stride: bool
+
+
+def is_sequence(value: object) -> bool:
+    return isinstance(value, Sequence) and not isinstance(value, str)
+
+
+def mismatch(text: str, place: str) -> Mismatch:
+    return Mismatch(f"{text}\nin item {place}" if place else text)
+
+
+def items_of(actual: Any, expected: Any, place: str) -> Iterator[tuple[Any, Any, str]]:
+    keys: Sequence[Any]
+    if is_sequence(actual) and is_sequence(expected):
+        if len(actual) != len(expected):
+            raise mismatch(f"FAILED: the length is {len(actual)}; expected {len(expected)}", place)
+        keys = range(len(actual))
+    elif isinstance(actual, Mapping) and isinstance(expected, Mapping):
+        if actual.keys() != expected.keys():
+            raise mismatch(f"FAILED: the keys are {list(actual)}; expected {list(expected)}", place)
+        keys = list(expected)
+    elif type(actual) is type(expected) and dataclasses.is_dataclass(actual):
+        for name in (field.name for field in dataclasses.fields(actual) if field.compare):
+            yield from items_of(getattr(actual, name), getattr(expected, name), f"{place}.{name}")
+        return
+    else:
+        yield actual, expected, place
+        return
+    for key in keys:
+        yield from items_of(actual[key], expected[key], f"{place}[{key!r}]")
+
+
+def is_number(value: object) -> bool:
+    """Python's, or a NumPy scalar of any dtype."""
+    return isinstance(value, numbers.Number) or (library_of(value) is None and getattr(value, "shape", None) == ())
+
+
+def number_failure(actual: Any, expected: Any, rtol: float, atol: float, checks: Checks) -> str | None:
+    """As in PyTorch, numbers are tested in Python's own arithmetic."""
+    actual, expected = (value.item() if hasattr(value, "item") else value for value in (actual, expected))
+    if checks.dtype and type(actual) is not type(expected):
+        return f"FAILED: the type is {type(actual).__name__}; expected {type(expected).__name__}"
+    if actual == expected or (checks.equal_nan and cmath.isnan(actual) and cmath.isnan(expected)):
+        return None
+    error = abs(actual - expected)
+    if not isinstance(actual, bool) and cmath.isfinite(error) and error <= atol + rtol * abs(expected):
+        return None
+    return f"FAILED: the value is {actual!r}; expected {expected!r} within rtol {rtol:.3g}, atol {atol:.3g}"
+
+
+def attribute_failure(actual: Any, expected: Any, checks: Checks) -> str | None:
+    """Devices, layouts and strides are compared only within one library, since each has its own way to name them."""
+    library = library_of(actual) if library_of(actual) == library_of(expected) else None
+    if library == "dlpack":
+        return None
+    both_torch = library == "torch"
+    both_strided = both_torch and not (_closeness.needs_torch(actual) or _closeness.needs_torch(expected))
+    found: list[tuple[str, object, object]] = []
+    if both_torch and (actual.is_nested or expected.is_nested):
+        found.append(("nestedness", actual.is_nested, expected.is_nested))
+    elif hasattr(actual, "shape") and hasattr(expected, "shape"):
+        found.append(("shape", list(actual.shape), list(expected.shape)))
+    if checks.dtype and hasattr(actual, "dtype") and hasattr(expected, "dtype"):
+        names = [dtype_name(getattr(x.dtype, "name", x.dtype)) for x in (actual, expected)]
+        found.append(("dtype", names[0], names[1]))
+    if checks.device and library in ("torch", "cupy"):
+        found.append(("device", actual.device, expected.device))
+    if checks.layout and both_torch:
+        found.append(("layout", actual.layout, expected.layout))
+    if checks.stride and both_strided:
+        found.append(("stride", actual.stride(), expected.stride()))
+    if checks.stride and library in ("numpy", "cupy"):
+        found.append(("stride", actual.strides, expected.strides))
+    for name, ours, theirs in found:
+        if ours != theirs:
+            hint = "" if name in ("shape", "nestedness") else f" (check_{name}=False allows that)"
+            return f"FAILED: the {name} is {ours}; expected {theirs}{hint}"
+    return None
+
+
+def with_explanation(failure: str, actual: object, expected: object) -> str:
+    try:
+        x, y = borrow(expected), borrow(actual)
+        return failure + "\n" + str(_core.explain(x.view, y.view, shared_stream(x, y))["_text"]).rstrip("\n")
+    except (_core.Error, MemoryError) as error:  # The verdict must reach the test, whatever happens here.
+        return f"{failure}\nno pattern could be found: {error}"
+
+
+def slow_failure(actual: Any, expected: Any, rtol: float, atol: float, checks: Checks) -> str | None:
+    failure = _closeness.slow_failure(actual, expected, rtol, atol, checks.equal_nan)
+    return None if failure is None else with_explanation(failure, actual, expected)
+
+
+def value_failure(actual: Any, expected: Any, checks: Checks) -> str | None:
+    x, y = borrow(expected), borrow(actual)
+    shape, types = x.view.shape, (y.view.dtype, x.view.dtype)
+    if y.view.shape != shape:
+        return f"FAILED: the shape is {list(y.view.shape)}; expected {list(shape)}"
+    if checks.dtype and types[0] != types[1]:
+        return f"FAILED: the dtype is {types[0]}; expected {types[1]} (check_dtype=False allows that)"
+    if 0 in shape:
+        return None
+    rtol, atol, arithmetic = checks.rtol, checks.atol, None
+    if rtol is not None and atol is not None:
+        arithmetic = _closeness.arithmetic_for(*types, rtol, atol)
+        if arithmetic is None:
+            return slow_failure(actual, expected, rtol, atol, checks)
+        if x.gpu is None or x.gpu != y.gpu:
+            atol = _closeness.atol_on_cpu(atol, arithmetic)
+    result = _core.compare(x.view, y.view, rtol, atol, checks.equal_nan, arithmetic, shared_stream(x, y))
+    return None if result.ok() else with_explanation(result.fields()["_text"], actual, expected)
+
+
+def tensor_failure(actual: Any, expected: Any, checks: Checks) -> str | None:
+    if len(getattr(actual, "shape", ())) + _closeness.is_complex(actual) > MAX_RANK:
+        actual, expected = actual.reshape(-1, actual.shape[-1]), expected.reshape(-1, actual.shape[-1])
+    is_unusual = any(_closeness.is_complex(x) or _closeness.needs_torch(x) for x in (actual, expected))
+    if is_unusual and checks.rtol is not None and checks.atol is not None:
+        return slow_failure(actual, expected, checks.rtol, checks.atol, checks)
+    return value_failure(actual, expected, checks)
+
+
+def are_plain_and_alike(actual: Any, expected: Any) -> bool:
+    """The usual case, which leaves only values to check. On a GPU the general way costs as much as reading 100 MB."""
+    torch = sys.modules.get("torch")
+    return (
+        torch is not None
+        and type(actual) is type(expected) is torch.Tensor
+        and actual.layout is expected.layout is torch.strided
+        and actual.dtype is expected.dtype
+        and actual.is_floating_point()
+        and actual.device == expected.device
+        and not (actual.is_meta or actual.is_nested or expected.is_nested or actual.ndim > MAX_RANK)
+        and actual.shape == expected.shape
+    )
+
+
+def item_failure(actual: Any, expected: Any, checks: Checks) -> str | None:
+    if actual is None or expected is None:
+        return (
+            None if actual is expected else f"FAILED: got {type(actual).__name__}; expected {type(expected).__name__}"
+        )
+    if not all(library_of(value) or is_number(value) for value in (actual, expected)):
+        raise TypeError(f"cannot compare {type(actual).__name__} with {type(expected).__name__}")
+    if library_of(actual) is None and library_of(expected) is None:
+        if checks.rtol is not None and checks.atol is not None:
+            return number_failure(actual, expected, checks.rtol, checks.atol, checks)
+    elif not checks.allow_subclasses and type(actual) is not type(expected):
+        raise TypeError(f"{type(actual).__name__} is not {type(expected).__name__}, and allow_subclasses is False")
+    return attribute_failure(actual, expected, checks) or tensor_failure(actual, expected, checks)
+
+
+def has_values(value: Any) -> bool:
+    return value is not None and (getattr(value, "is_nested", False) or 0 not in getattr(value, "shape", ()))
+
+
+def check(actual: object, expected: object, checks: Checks) -> None:
+    """Raises Mismatch."""
+    if not checks.stride and are_plain_and_alike(actual, expected) and has_values(actual):
+        if (failure := value_failure(actual, expected, checks)) is not None:
+            raise Mismatch(failure)
+        return
+    compared = False
+    for ours, theirs, place in items_of(actual, expected, ""):
+        if (failure := item_failure(ours, theirs, checks)) is not None:
+            raise mismatch(failure, place)
+        compared = compared or has_values(ours)
+    if not compared and checks.rtol is None:
+        raise Mismatch("FAILED: there are no elements to compare (with rtol and atol given, that passes)")

@@ -1,0 +1,90 @@
+from collections.abc import Callable, Sequence
+from typing import Any
+
+version: str
+
+class Error(RuntimeError): ...
+
+class View:
+    def __init__(
+        self, address: int, dtype: str, shape: Sequence[int], strides: Sequence[int], gpu: int | None, /
+    ) -> None: ...
+    def named(self, names: Sequence[str], /) -> View: ...
+    @property
+    def dtype(self) -> str: ...
+    @property
+    def shape(self) -> tuple[int, ...]: ...
+
+class Comparison:
+    def ok(self) -> bool: ...
+    def fields(self) -> dict[str, Any]: ...
+
+class Tracer:
+    def __init__(self, folder: str, overwrite: bool, rank: int | None, world_size: int | None, /) -> None: ...
+    def finish(self) -> dict[str, Any]: ...
+
+class Memory: ...
+
+class Stored:
+    def read(self) -> dict[str, Any]: ...
+
+def dtype_bits(name: str, /) -> int: ...
+def printable(text: str, /) -> str: ...
+def read_dlpack(capsule: object, /) -> dict[str, Any]: ...
+def summarize(tensor: View, stream: int, /) -> dict[str, Any]: ...
+def compare(
+    reference: View,
+    run: View,
+    rtol: float | None,
+    atol: float | None,
+    equal_nan: bool,
+    arithmetic: str | None,
+    stream: int,
+    /,
+) -> Comparison: ...
+def explain(reference: View, run: View, stream: int, /) -> dict[str, Any]: ...
+def to_string(
+    tensor: View,
+    slice: str,
+    row_sums: bool,
+    notation: int,
+    digits: int | None,
+    threshold: int,
+    edge_items: int,
+    line_width: int,
+    stream: int,
+    /,
+) -> str: ...
+def tracing() -> bool: ...
+def record(
+    name: str, tensor: View, stream: int, rows: int, rows_tensor: View | None, precision: str, file: str, line: int, /
+) -> None: ...
+def trace_step(stream: int, /) -> None: ...
+def matches_globs(globs: str, name: str, /) -> bool: ...
+def load(path: str, dtype: str | None, shape: Sequence[int] | None, /) -> dict[str, Any]: ...
+def diff(
+    reference: str,
+    run: str,
+    exact: bool,
+    strict: bool,
+    baseline: str,
+    precision: Sequence[str],
+    map: str,
+    dtype: str | None,
+    shape: Sequence[int] | None,
+    /,
+) -> dict[str, Any]: ...
+def devices() -> dict[str, Any]: ...
+def benchmark(
+    call: Callable[[], object],
+    flops: float,
+    bytes: float,
+    dtype: str,
+    cold: bool | None,
+    where: int | None,
+    precision: float,
+    max_seconds: float,
+    stream: int,
+    /,
+) -> dict[str, Any]: ...
+def synchronize(gpu: int, stream: int, /) -> None: ...

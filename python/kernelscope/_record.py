@@ -1,0 +1,46 @@
+"""Puts one tensor into the trace that is being recorded."""
+
+import operator
+from collections.abc import Sequence
+from typing import Any
+
+from . import _core
+from ._borrow import borrow, library_of
+from ._borrowed import Borrowed
+
+
+def row_count(valid_rows: Any, tensor: Borrowed) -> tuple[int, Borrowed | None]:
+    """The count by value, or -1; and the tensor that holds it, if it is to be read on the device."""
+    if valid_rows is None:
+        return -1, None
+    counter = borrow(valid_rows) if library_of(valid_rows) else None
+    if counter is not None and counter.gpu is not None and counter.gpu == tensor.gpu:
+        if counter.view.dtype not in ("i32", "i64") or any(length != 1 for length in counter.view.shape):
+            raise ValueError("valid_rows on the GPU must be one int32 or int64")
+        return -1, counter
+    count = operator.index(valid_rows)
+    if count < 0:
+        raise ValueError(f"valid_rows is {count}; expected 0 or more")
+    return count, None
+
+
+def record_now(
+    name: str,
+    tensor: object,
+    source: tuple[str, int],
+    axes: Sequence[str] | None = None,
+    valid_rows: object = None,
+    precision: str = "",
+) -> None:
+    if not _core.tracing():
+        return
+    try:
+        borrowed = borrow(tensor)
+    except _core.Error as error:
+        raise _core.Error(f'trace: cannot record "{_core.printable(name)}": {error}') from error
+    view = borrowed.view if axes is None else borrowed.view.named(axes)
+    rows, counter = row_count(valid_rows, borrowed)
+    _core.record(name, view, borrowed.stream or 0, rows, counter.view if counter else None, precision, *source)
+    # An owner that knows nothing of our stream could reuse the memory before the copy has run.
+    if borrowed.gpu is not None and borrowed.stream is None:
+        _core.synchronize(borrowed.gpu, 0)

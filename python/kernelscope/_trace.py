@@ -1,0 +1,91 @@
+"""Recording a trace."""
+
+import contextlib
+import os
+import sys
+import warnings
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+from . import _core
+from ._borrow import current_stream
+from ._borrowed import dtype_name
+from ._load import Path
+from ._record import record_now
+
+
+def start(folder: str, overwrite: bool, rank: int | None, world_size: int | None) -> _core.Tracer:
+    distributed = sys.modules.get("torch.distributed")
+    if rank is None and world_size is not None:
+        raise ValueError("world_size needs a rank")
+    if rank is None and distributed and distributed.is_available() and distributed.is_initialized():
+        rank, world_size = distributed.get_rank(), distributed.get_world_size()
+    try:
+        return _core.Tracer(folder, overwrite, rank, world_size)
+    except _core.Error as error:
+        raise _core.Error(str(error).replace("set KERNELSCOPE_TRACE_OVERWRITE=1", "pass overwrite=True")) from None
+
+
+@contextlib.contextmanager
+def trace(
+    path: Path,
+    model: object = None,
+    *,
+    modules: str | Callable[[str, Any], bool] = "",
+    inputs: bool = False,
+    gradients: bool = False,
+    overwrite: bool = False,
+    rank: int | None = None,
+    world_size: int | None = None,
+) -> Iterator[None]:
+    """Records into a folder until the block ends: the outputs of the model's modules, `record` and C++'s KS_TRACE.
+
+    `modules` chooses by name, as in "layers.3.*,-*.dropout", or is a function of a name and a module. A trace that lost
+    tensors, or recorded none, ends with a RuntimeWarning. The rank is by default that of torch.distributed, or else
+    the launcher's.
+    """
+    with contextlib.ExitStack() as stack:
+        # The hooks come first, so that a model or a filter that is refused leaves an earlier trace as it was.
+        if model is not None:
+            from ._hooks import hooked
+
+            stack.enter_context(hooked(model, modules, inputs, gradients))
+        elif modules or inputs or gradients:
+            raise ValueError("modules, inputs and gradients need a model")
+        tracer = start(os.fsdecode(path), bool(overwrite), rank, world_size)
+        try:
+            yield
+        finally:
+            outcome = tracer.finish()
+            for text in outcome["warnings"]:
+                warnings.warn(_core.printable(text), RuntimeWarning, stacklevel=3)
+
+
+def record(
+    name: str,
+    tensor: object,
+    *,
+    axes: Sequence[str] | None = None,
+    valid_rows: object = None,
+    precision: object = None,
+) -> None:
+    """Adds a copy of the tensor to the trace. It does nothing outside `trace`, unless KERNELSCOPE_TRACE is set.
+
+    `axes` names each axis. `valid_rows` says how many positions of the first axis hold values; given as a tensor on the
+    GPU, it is read at each replay of a graph. `precision` is the format it was computed in, where its dtype misleads.
+    """
+    torch = sys.modules.get("torch")
+    precision_name = "" if precision is None else dtype_name(precision)
+    if torch is not None and torch.compiler.is_compiling():
+        from ._compiled import record_later
+
+        record_later(name, tensor, ("", 0), axes, valid_rows, precision_name)
+    elif _core.tracing():
+        caller = sys._getframe(1)
+        record_now(name, tensor, (caller.f_code.co_filename, caller.f_lineno), axes, valid_rows, precision_name)
+
+
+def trace_step() -> None:
+    """Begins a step: the first call begins step 0. In a CUDA graph, each replay begins one."""
+    if _core.tracing():
+        _core.trace_step(current_stream())

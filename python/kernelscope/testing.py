@@ -1,0 +1,41 @@
+"""An assertion that takes the place of `torch.testing.assert_close`."""
+
+from collections.abc import Callable
+
+from . import _assertion
+
+__all__ = ["assert_close"]
+
+
+def assert_close(
+    actual: object,
+    expected: object,
+    *,
+    allow_subclasses: bool = True,
+    rtol: float | None = None,
+    atol: float | None = None,
+    equal_nan: bool = False,
+    check_device: bool = True,
+    check_dtype: bool = True,
+    check_layout: bool = True,
+    check_stride: bool = False,
+    msg: str | Callable[[str], str] | None = None,
+) -> None:
+    """Raises AssertionError, with the pattern of the error and its evidence, unless the two are close.
+
+    They are tensors of any libraries, numbers, or sequences, mappings and dataclasses of these. With `rtol` and `atol`
+    the verdict is PyTorch's. Without them the limits follow from the dtype and from the size of the expected values.
+    `msg` replaces the message, or is a function that rewrites it.
+    """
+    __tracebackhide__ = True  # pytest then points at the caller's line.
+    if (rtol is None) != (atol is None):
+        raise ValueError(f"{'rtol' if rtol is None else 'atol'} is missing; give both rtol and atol, or neither")
+    if rtol is not None and atol is not None:
+        rtol, atol = float(rtol), float(atol)
+        if not (rtol >= 0 and atol >= 0):
+            raise ValueError(f"rtol is {rtol} and atol is {atol}; expected 0 or more")
+    flags = (allow_subclasses, check_device, check_dtype, check_layout, check_stride)
+    try:
+        _assertion.check(actual, expected, _assertion.Checks(rtol, atol, bool(equal_nan), *flags))
+    except _assertion.Mismatch as mismatch:
+        raise AssertionError(msg(str(mismatch)) if callable(msg) else str(mismatch) if msg is None else msg) from None

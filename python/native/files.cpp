@@ -1,0 +1,171 @@
+// Recording traces, loading files, and finding the fault in them.
+
+#include "binding.hpp"
+#include "core/layout.hpp"
+#include "kernelscope/diff.hpp"
+#include "kernelscope/load.hpp"
+#include "kernelscope/trace.hpp"
+#include "ops/switches.hpp"
+
+namespace kernelscope::python {
+namespace {
+
+using optional_text = std::optional<std::string>;
+using optional_shape = std::optional<std::vector<std::int64_t>>;
+
+void record(const nb::str& name, const tensor_view& tensor, std::uintptr_t on, std::int64_t rows,
+            const tensor_view* rows_tensor, const std::string& precision, const nb::str& file, int line) {
+  trace_details details{.precision = precision};
+  if (rows_tensor != nullptr && rows_tensor->type() == dtype::i32) {
+    details.valid_rows = static_cast<const std::int32_t*>(rows_tensor->data());
+  } else if (rows_tensor != nullptr) {
+    details.valid_rows = static_cast<const std::int64_t*>(rows_tensor->data());
+  } else if (rows >= 0) {
+    details.valid_rows = rows;
+  }
+  const std::string name_bytes = bytes_of(name), file_bytes = bytes_of(file);
+  without_gil([&] { trace(name_bytes, tensor, stream_at(on), details, {file_bytes, line}); });
+}
+
+void start_tracer(tracer* self, const nb::str& folder, bool overwrite, std::optional<int> rank,
+                  std::optional<int> world_size) {
+  const std::string path = bytes_of(folder);
+  without_gil([&] { new (self) tracer(path, {overwrite, rank, world_size}); });
+}
+
+nb::object finish_tracer(tracer& self) {
+  const trace_outcome outcome = without_gil([&] { return self.finish(); });
+  return fields({{"tensors", outcome.tensors}, {"warnings", outcome.warnings}});
+}
+
+load_options options_for(const optional_text& type, const optional_shape& shape) {
+  load_options options;
+  if (type) options.type = parse_dtype(*type);
+  if (shape) options.shape = dims(*shape);
+  return options;
+}
+
+/// NumPy has no packed elements, so each code gets a byte.
+loaded_tensor unpacked(const tensor_view& packed) {
+  const layout elements = collapse(packed);
+  const auto codes = std::make_shared<std::vector<std::uint8_t>>(elements.size);
+  for (std::int64_t index = 0; index < elements.size; ++index) (*codes)[index] = elements.code_at(index);
+  return {view(codes->data(), packed.shape()), codes};
+}
+
+nb::object read_values(const stored_tensor& tensor) {
+  dtype type{};
+  loaded_tensor values = without_gil([&] {
+    const loaded_tensor stored = tensor.read();
+    type = stored.view.type();
+    return info(type).bits < 8 ? unpacked(stored.view) : stored;
+  });
+  const tensor_view elements = values.view;
+  return fields({{"address", reinterpret_cast<std::uintptr_t>(elements.data())},
+                 {"dtype", type},
+                 {"shape", elements.shape()},
+                 {"strides", elements.strides()},
+                 {"owner", nb::cast(std::move(values))}});
+}
+
+nb::object load_fields(const nb::str& path, const optional_text& type, const optional_shape& shape) {
+  const std::string file = bytes_of(path);
+  const tensor_set set = without_gil([&] { return load(file, options_for(type, shape)); });
+  const auto tensor_fields = [](const stored_tensor& tensor) {
+    return fields({{"name", tensor.name},
+                   {"rank", tensor.rank},
+                   {"attributes", tensor.attributes},
+                   {"stored", nb::cast(tensor, nb::rv_policy::copy)}});
+  };
+  return fields({{"format", set.format},
+                 {"ordered", set.ordered},
+                 {"attributes", set.attributes},
+                 {"warnings", set.warnings},
+                 {"tensors", tuple_of(set.tensors, tensor_fields)}});
+}
+
+nb::object explanation_fields(const explanation& how) {
+  return fields({{"_text", to_string(how)},
+                 {"pattern", how.pattern},
+                 {"measured", how.measured},
+                 {"guesses", how.guesses},
+                 {"evidence", how.evidence}});
+}
+
+nb::object fault_fields(const diff_fault& fault) {
+  nb::object result = explanation_fields(fault);
+  result.attr("update")(fields({{"name", fault.name},
+                                {"position", fault.position},
+                                {"rank", fault.rank},
+                                {"last_good", fault.last_good},
+                                {"weak", fault.weak},
+                                {"inherited", fault.inherited}}));
+  return result;
+}
+
+nb::object pair_fields(const diff_tensor& tensor) {
+  return fields({{"name", tensor.name},
+                 {"reference_name", tensor.reference_name},
+                 {"rank", tensor.rank},
+                 {"shape", tensor.shape},
+                 {"reference_dtype", tensor.reference_type},
+                 {"run_dtype", tensor.run_type},
+                 {"precision", tensor.precision},
+                 {"status", tensor.status},
+                 {"error", tensor.error},
+                 {"expected", tensor.expected},
+                 {"paired_by", tensor.paired_by},
+                 {"pairing_guessed", tensor.pairing_guessed},
+                 {"pairing_detail", tensor.pairing_detail},
+                 {"source", tensor.source}});
+}
+
+nb::object note_fields(const diff_note& note) {
+  return fields({{"kind", note.kind}, {"name", note.name}, {"text", note.text}});
+}
+
+nb::object diff_fields(const nb::str& reference, const nb::str& run, bool exact, bool strict, const nb::str& baseline,
+                       const std::vector<std::string>& precision, const nb::str& map, const optional_text& type,
+                       const optional_shape& shape) {
+  const diff_options options{.exact = exact,
+                             .strict = strict,
+                             .baseline = bytes_of(baseline),
+                             .precision = precision,
+                             .map = bytes_of(map),
+                             .load = options_for(type, shape)};
+  const std::string reference_path = bytes_of(reference), run_path = bytes_of(run);
+  const diff_report report = without_gil([&] { return diff(reference_path, run_path, options); });
+  return fields({{"_text", to_string(report)},
+                 {"_json", to_json(report)},
+                 {"_html", to_html(report)},
+                 {"ok", report.ok()},
+                 {"tensors", tuple_of(report.tensors, pair_fields)},
+                 {"faults", tuple_of(report.faults, fault_fields)},
+                 {"notes", tuple_of(report.notes, note_fields)},
+                 {"warnings", report.warnings},
+                 {"only_in_reference", report.only_in_reference},
+                 {"only_in_run", report.only_in_run}});
+}
+
+}  // namespace
+
+void bind_files(nb::module_& module) {
+  nb::class_<tracer>(module, "Tracer").def("__init__", start_tracer).def("finish", finish_tracer);
+  module.def("tracing", tracing);
+  module.def("record", record, nb::arg(), nb::arg(), nb::arg(), nb::arg(), nb::arg().none(), nb::arg(), nb::arg(),
+             nb::arg());
+  module.def("trace_step", [](std::uintptr_t on) { without_gil([&] { trace_step(stream_at(on)); }); });
+  module.def("matches_globs",
+             [](const std::string& globs, const nb::str& name) { return name_set(globs).contains(bytes_of(name)); });
+
+  const nb::class_<loaded_tensor> memory(module, "Memory");
+  nb::class_<stored_tensor>(module, "Stored").def("read", read_values);
+  module.def("load", load_fields);
+
+  module.def("explain", [](const tensor_view& reference, const tensor_view& run, std::uintptr_t on) {
+    return explanation_fields(without_gil([&] { return explain(reference, run, stream_at(on)); }));
+  });
+  module.def("diff", diff_fields);
+}
+
+}  // namespace kernelscope::python

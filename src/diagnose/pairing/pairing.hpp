@@ -52,14 +52,6 @@ struct structural_fault {
   std::string evidence;
 };
 
-/// Positions [begin, end) along an axis of the compared shape come from one rank.
-struct origin {
-  int axis = 0;
-  std::int64_t begin = 0, end = 0;
-  std::optional<int> rank;
-  std::string name;
-};
-
 struct tensor_pair {
   /// Parts that are compared as one are joined: "q + k + v". Several pairs may share a name, as decode steps do.
   std::string reference_name, run_name;
@@ -89,7 +81,6 @@ struct tensor_pair {
 
   /// The rank that all the run's values come from, in a run of several ranks.
   std::optional<int> rank;
-  std::vector<origin> origins;
   /// What `ranks_holding` asks for shards and partial sums.
   std::function<std::vector<int>(const dims& begin, const dims& end)> holders;
   /// Holds whatever the values say. Like any fault, it may be inherited from an earlier one.

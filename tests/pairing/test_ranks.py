@@ -1,0 +1,195 @@
+import ml_dtypes
+import numpy as np
+import pytest
+
+
+def partial_sums(x, ranks):
+    terms = np.random.default_rng(3).standard_normal((ranks, *x.shape), np.float32) / ranks**0.5
+    return list(terms + (x - terms.sum(axis=0)) / np.float32(ranks))
+
+
+def parallel(trace, ranks):
+    """Q is split by columns, K by rows, V is a partial sum, and the rest is replicated."""
+    spreads = {
+        "q": lambda x: np.array_split(x, ranks, axis=1),
+        "k": lambda x: np.array_split(x, ranks, axis=0),
+        "v": lambda x: partial_sums(x, ranks),
+    }
+    copies = {name: spreads.get(name[-1], lambda x: [x] * ranks)(x) for name, x in trace.items()}
+    return [{name: parts[rank].copy() for name, parts in copies.items()} for rank in range(ranks)]
+
+
+def blame(report):
+    fault = report["first_fault"]
+    return fault and (fault["name"], fault["evidence"].get("kind"), fault["rank"])
+
+
+@pytest.mark.parametrize("ranks", [2, 3, 8])
+def test_each_spread_is_worked_out(diff, model, ranks):
+    report = diff(model(), parallel(model(), ranks), "--strict")
+    assert report["ok"]
+    assert [report.tensor(f"layers.4.{site}")["pairing_detail"] for site in ("q", "k", "v", "out")] == [
+        f"split along axis 1 over {ranks} ranks",
+        f"split along axis 0 over {ranks} ranks",
+        f"summed over {ranks} ranks",
+        f"replicated on {ranks} ranks",
+    ]
+
+
+@pytest.mark.parametrize("layer", [0, 3])
+@pytest.mark.parametrize(("ranks", "rank"), [(2, 0), (2, 1), (4, 2)])
+@pytest.mark.parametrize("site", ["q", "k", "v", "out"])
+def test_the_rank_at_fault_is_named(diff, model, normal, site, ranks, rank, layer):
+    name = f"layers.{layer}.{site}"
+    run = parallel(model({name: lambda x: normal(*x.shape)}), ranks)
+    for other, right in enumerate(parallel(model(), ranks)):
+        run[other][name] = normal(*right[name].shape) if other == rank else right[name]
+    assert blame(diff(model(), run)) == (name, "replicas_disagree" if site == "out" else None, rank)
+
+
+@pytest.mark.parametrize("options", [(), ("--exact",)])
+def test_one_element_of_one_replica(diff, normal, options):
+    x = normal(64, 256)
+    wrong = x.copy()
+    wrong[50, 200] += 0.01
+    assert blame(diff({"x": x}, [{"x": x}, {"x": x}, {"x": wrong}, {"x": x}], *options)) == (
+        "x",
+        "replicas_disagree",
+        2,
+    )
+
+
+def test_replicas_may_round_differently(diff, normal):
+    x = normal(64, 256)
+    run = [{"x": (x * factor).astype(ml_dtypes.bfloat16)} for factor in (1, 1.0001)]
+    report = diff({"x": x}, run)
+    assert report["ok"]
+    assert "not bit for bit" in report.tensor("x")["pairing_detail"]
+
+
+def test_replicas_may_differ_in_their_padding(diff, normal):
+    x = normal(13, 32)
+    assert diff({"x": x}, [{"x": np.vstack([x, normal(3, 32)])} for _ in range(2)])["ok"]
+
+
+@pytest.mark.parametrize("ranks", [2, 8])
+def test_every_rank_holds_shard_0(diff, model, ranks):
+    run = parallel(model(), ranks)
+    for trace in run:
+        trace["layers.0.q"] = run[0]["layers.0.q"]
+    report = diff(model(), run)
+    assert blame(report) == ("layers.0.q", "same_shard", 1)
+    assert "every rank holds shard 0" in " ".join(report["first_fault"]["measured"])
+
+
+@pytest.mark.parametrize("ranks", [2, 8])
+@pytest.mark.parametrize("name", ["layers.0.out", "layers.2.v"])
+def test_a_sum_reduced_twice(diff, model, ranks, name):
+    run = parallel(model(), ranks)
+    for trace in run:
+        trace[name] = model()[name] * (ranks if name.endswith("out") else 1)
+    report = diff(model(), run)
+    assert blame(report) == (name, "reduced_twice", None)
+    assert report.fault[1] == "scaled"
+
+
+def test_a_missing_all_reduce(diff, model):
+    run = parallel(model(), 4)
+    for trace, term in zip(run, partial_sums(model()["layers.2.out"], 4), strict=True):
+        trace["layers.2.out"] = term
+    report = diff(model(), run)
+    assert blame(report) == ("layers.2.out", "replicas_disagree", None)
+    assert "all-reduce is missing" in " ".join(report["first_fault"]["measured"])
+
+
+@pytest.mark.parametrize("reference_ranks", [1, 4])
+@pytest.mark.parametrize("rank", [0, 2, 3])
+def test_a_missing_rank(diff, model, rank, reference_ranks):
+    run = parallel(model(), 4)
+    run[rank] = None
+    report = diff(model() if reference_ranks == 1 else parallel(model(), 4), run)
+    assert blame(report)[1:] == ("missing_rank", rank)
+
+
+def test_a_rank_that_stops_early(diff, model):
+    run = parallel(model(), 2)
+    run[1] = dict(list(run[1].items())[:9])
+    assert blame(diff(model(), run)) == ("layers.2.q", "missing_rank", 1)
+
+
+def stages(trace):
+    names = list(trace)
+    return [{name: trace[name] for name in ["embedding", *part]} for part in (names[1:9], names[9:13], names[13:])]
+
+
+def test_pipeline_stages(diff, model):
+    report = diff(model(), stages(model({"layers.2.k": lambda x: -x})))
+    assert [tensor["name"] for tensor in report["tensors"]] == list(model())
+    assert blame(report) == ("layers.2.k", None, 1)
+
+
+def test_a_missing_pipeline_stage(diff, model):
+    first, _, last = stages(model())
+    assert blame(diff(model(), [first, None, last])) == ("layers.3.q", "missing_rank", 1)
+
+
+def test_pipeline_and_tensor_parallel_at_once(diff, model):
+    assert diff(model(), [rank for stage in stages(model()) for rank in parallel(stage, 2)], "--strict")["ok"]
+
+
+@pytest.mark.parametrize(("reference_ranks", "run_ranks"), [(2, 2), (2, 4), (4, 2), (2, 1)])
+def test_a_reference_of_several_ranks(diff, model, reference_ranks, run_ranks):
+    def side(ranks, **spoil):
+        return parallel(model(**spoil), ranks) if ranks > 1 else model(**spoil)
+
+    assert diff(side(reference_ranks), side(run_ranks), "--strict")["ok"]
+    for name in ("layers.1.q", "layers.1.v", "layers.1.out"):
+        assert diff(side(reference_ranks), side(run_ranks, spoil={name: lambda x: x * 1.1})).fault[0] == name
+
+
+@pytest.mark.parametrize("fused_reference", [False, True])
+@pytest.mark.parametrize("ranks", [2, 8])
+def test_fused_qkv_with_fewer_kv_heads_than_ranks(diff, normal, ranks, fused_reference):
+    q, k, v = normal(12, 128), normal(12, 32), normal(12, 32)
+    heads = [[np.hsplit(x, 2)[rank * 2 // ranks] for x in (k, v)] for rank in range(ranks)]
+    run = [{"qkv": np.hstack([own, *shared])} for own, shared in zip(np.hsplit(q, ranks), heads, strict=True)]
+    reference = {"qkv": np.hstack([q, k, v])} if fused_reference else {"q": q, "k": k, "v": v}
+    assert diff(reference, run, "--strict")["ok"]
+    run[1]["qkv"][5, -1] += 1
+    fault = diff(reference, run)["first_fault"]
+    assert (fault["name"], fault["rank"]) == ("qkv", 1)
+
+
+def test_a_vocabulary_padded_to_divide_evenly(diff, normal):
+    x = normal(6, 101)
+    assert diff({"x": x}, [{"x": part} for part in np.hsplit(np.hstack([x, normal(6, 3)]), 4)])["ok"]
+
+
+def test_shards_by_head_in_another_layout_and_dtype(diff, normal):
+    x = normal(1, 4, 10, 8).astype(np.float16).astype(np.float32)
+    first, second = np.split(x[0].transpose(1, 0, 2), 2, axis=1)
+    assert diff({"x": x}, [{"x": first}, {"x": second.astype(np.float16)}])["ok"]
+
+
+def test_a_shard_of_the_wrong_shape_names_its_rank(diff, model):
+    run = parallel(model(), 4)
+    run[2]["layers.1.q"] = run[2]["layers.1.q"][:5]
+    assert blame(diff(model(), run)) == ("layers.1.q", "shape", 2)
+
+
+def test_replicas_may_differ_in_rows_declared_invalid(diff, save, normal):
+    x = normal(16, 32)
+    run = [{"x": np.vstack([x[:13], normal(3, 32)])} for _ in range(2)]
+    assert diff({"x": x}, save(run, details={"x": {"valid_rows": 13}}))["ok"]
+
+
+def test_nan_after_a_fault_does_not_make_partial_sums_look_replicated(diff, model):
+    run = parallel(model({"layers.0.out": lambda x: x * np.nan}), 2)
+    assert diff(model(), run).fault == ("layers.0.out", "nonfinite")
+
+
+def test_one_rank_on_its_own_is_compared_with_its_shard(diff, save, model):
+    trace = {name: value for name, value in model().items() if not name.endswith(".v")}
+    report = diff(trace, save(parallel(trace, 2)) / "rank1", "--strict")
+    assert report["ok"]
+    assert report.tensor("layers.0.q")["pairing_detail"] == "1 of 2 shards along axis 1"

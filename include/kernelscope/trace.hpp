@@ -70,7 +70,7 @@ void trace_step(stream on = {});
 struct trace_options {
   /// Whether to replace a trace that the folder already holds. Otherwise it is refused.
   bool overwrite = false;
-  /// For a process whose launcher does not say, or says otherwise. A rank given here takes its world size from here too.
+  /// For a process whose launcher does not say, or says otherwise. With a rank, the launcher is not asked at all.
   std::optional<int> rank = {}, world_size = {};
 };
 

@@ -13,7 +13,7 @@ import numpy as np
 import pytest
 from safetensors import safe_open
 
-# Set to 1 for the full counts, which take about a minute.
+# Set to 1 for the full counts, and for a check on time that needs a quiet machine. It takes minutes.
 THOROUGH = os.environ.get("KERNELSCOPE_TEST_THOROUGH") == "1"
 
 
@@ -29,6 +29,8 @@ def start(build):
         environment = os.environ | {"KERNELSCOPE_TRACE": str(folder)} | variables
         # AddressSanitizer's own handler would count as the program's.
         environment["ASAN_OPTIONS"] = environment.get("ASAN_OPTIONS", "") + ":handle_segv=0"
+        if ending == "fork":  # In the child, all that the parent's threads held looks leaked.
+            environment["ASAN_OPTIONS"] += ":detect_leaks=0"
         needs_limits = file_limit or ending in ("abort", "segfault")
         pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
         return subprocess.Popen(command, env=environment, preexec_fn=limit if needs_limits else None, **pipes)
@@ -86,13 +88,15 @@ def test_kills_at_random_moments(start, kernelscope, tmp_path):
         chance = random.Random(seed)
         folder = tmp_path / str(seed)
         process = start(folder, points=10**9, elements=chance.choice([1, 1000, 100_000]), pause=2000)
-        process.stdout.readline()
-        time.sleep(chance.uniform(0, 0.9))
+        first = process.stdout.readline()
+        time.sleep(chance.uniform(0, 2 if THOROUGH else 0.9))
         process.kill()
-        traced = 1 + len(process.communicate()[0].split())
+        times = [float(line) for line in [first, *process.stdout]]
+        finish(process)
         kept = checked_counts(folder).get("0", 0)
-        # The pauses allow 500 points a second at most.
-        assert traced - 500 <= kept <= traced + 1
+        assert kept <= len(times) + 1
+        if THOROUGH and kept < len(times):
+            assert times[-1] - times[kept] < 1, "more than the last second is missing"
         assert "cut short" in shown(kernelscope, folder)
         for path in (folder / "rank0").iterdir():
             path.unlink()

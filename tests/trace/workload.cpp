@@ -1,11 +1,12 @@
 // A program for the tests to trace, kill and starve:  trace_workload THREADS POINTS ELEMENTS MICROSECONDS ENDING
 //
-// Each thread traces POINTS tensors under its own number, with a pause after each. Element i of its n-th is n + i.
+// Each thread traces POINTS tensors under its own number, and prints the time before any pause.
+// Element i of its n-th tensor is n + i.
 
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include <csignal>
+#include <chrono>
 #include <cstdio>
 #include <cstdlib>
 #include <kernelscope/trace.hpp>
@@ -22,7 +23,7 @@ void trace_points(int thread, int points, int elements, int pause) {
     std::iota(values.begin(), values.end(), point);
     KS_TRACE(std::to_string(thread), ks::view(values));
     if (pause == 0) continue;
-    std::printf("%d\n", point + 1);
+    std::printf("%f\n", std::chrono::duration<double>(std::chrono::steady_clock::now().time_since_epoch()).count());
     std::fflush(stdout);
     usleep(pause);
   }

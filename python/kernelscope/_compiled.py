@@ -11,8 +11,9 @@ from ._core import Error
 from ._record import record_now
 
 # Every trace point claims to write this tensor. That keeps the compiler from dropping or reordering them.
+# With an element, it would make Inductor build a C++ kernel to write it back.
 with torch.inference_mode(False):
-    ORDER = torch.zeros((), device="cpu")
+    ORDER = torch.empty(0, device="cpu")
 
 LIBRARY = cast(Any, torch.library.Library)("kernelscope", "DEF")
 LIBRARY.define(

@@ -49,7 +49,7 @@ def benchmark(
     dtype: object = "f32",
     cache: Literal["cold", "warm"] | None = None,
     device: int | Literal["cpu"] | None = None,
-    precision: float = 0.005,
+    uncertainty: float = 0.005,
     max_seconds: float = 1,
 ) -> Timing:
     """Times what `call` enqueues on the current stream, without the cost of launching it, or else its time on the CPU.
@@ -64,4 +64,4 @@ def benchmark(
     where = -1 if device == "cpu" else device
     stream = 0 if device == "cpu" else current_stream()
     work = (flops, bytes, dtype_name(dtype))
-    return Timing(**_core.benchmark(awaiting_jax(call), *work, cold, where, precision, max_seconds, stream))
+    return Timing(**_core.benchmark(awaiting_jax(call), *work, cold, where, uncertainty, max_seconds, stream))

@@ -82,7 +82,7 @@ def benchmark(
     dtype: str,
     cold: bool | None,
     where: int | None,
-    precision: float,
+    uncertainty: float,
     max_seconds: float,
     stream: int,
     /,

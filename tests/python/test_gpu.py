@@ -124,5 +124,5 @@ def test_devices_and_benchmark():
         assert (timing.device, timing.cache, timing.bound_by) == (0, "cold", "memory")
     calls = iter(range(20))
     with pytest.raises(StopIteration):
-        ks.benchmark(lambda: x.add_(next(calls)), precision=1e-9)
+        ks.benchmark(lambda: x.add_(next(calls)), uncertainty=1e-9)
     torch.cuda.synchronize()

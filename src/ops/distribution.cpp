@@ -88,8 +88,8 @@ histogram histogram_of(const tensor_view& tensor, const summary& totals) {
   return result;
 }
 
-heat_map heat_map_of(const tensor_view& tensor) {
-  heat_map map;
+magnitude_map magnitudes_of(const tensor_view& tensor) {
+  magnitude_map map;
   if (tensor.size() == 0) return map;
   map.columns = tensor.rank() == 0 ? 1 : tensor.shape()[tensor.rank() - 1];
   map.rows = tensor.size() / map.columns;

@@ -20,7 +20,7 @@ struct histogram {
 histogram histogram_of(const tensor_view& tensor, const summary& totals);
 
 /// The tensor as a matrix whose columns are its last axis, in cells of equal size but for the last.
-struct heat_map {
+struct magnitude_map {
   std::int64_t rows = 0, columns = 0;
   /// Powers of two, so that a kernel's tiles fall on their borders.
   std::int64_t cell_rows = 1, cell_columns = 1;
@@ -28,7 +28,7 @@ struct heat_map {
   std::vector<std::vector<double>> cells;
 };
 
-heat_map heat_map_of(const tensor_view& tensor);
+magnitude_map magnitudes_of(const tensor_view& tensor);
 
 /// What converting the finite values to a narrow dtype would do.
 struct headroom {

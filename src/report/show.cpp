@@ -81,7 +81,7 @@ shown_tensor examine_one(const stored_tensor& stored, const show_request& reques
     shown.owner = loaded.owner;
   }
   if (request.histogram) shown.histogram = histogram_of(part.view(), shown.described());
-  if (request.heat_map) shown.heat_map = heat_map_of(part.view());
+  if (request.heat_map) shown.heat_map = magnitudes_of(part.view());
   if (request.headroom) shown.headroom = headroom_of(part.view(), shown.described());
   return shown;
 }

@@ -40,7 +40,7 @@ struct shown_tensor {
   std::optional<excerpt> values;
   std::shared_ptr<const void> owner;
   std::optional<kernelscope::histogram> histogram;
-  std::optional<kernelscope::heat_map> heat_map;
+  std::optional<magnitude_map> heat_map;
   std::vector<kernelscope::headroom> headroom;
 
   const summary& described() const { return slice_totals ? *slice_totals : totals; }

@@ -73,7 +73,7 @@ std::string histogram_text(const histogram& bins, const summary& totals) {
   return grid.text(false) + (left_out > 0 ? formatted("not counted: {} NaN or inf\n", left_out) : "");
 }
 
-std::string heat_map_text(const heat_map& map, const dims& shape, bool colour) {
+std::string heat_map_text(const magnitude_map& map, const dims& shape, bool colour) {
   if (map.cells.empty()) return "heat map: no elements\n";
   double peak = 0;
   for (const std::vector<double>& row : map.cells) {

@@ -8,7 +8,7 @@
 namespace kernelscope::report {
 
 std::string histogram_text(const histogram& bins, const summary& totals);
-std::string heat_map_text(const heat_map& map, const dims& shape, bool colour);
+std::string heat_map_text(const magnitude_map& map, const dims& shape, bool colour);
 std::string headroom_text(const std::vector<headroom>& rows, const summary& totals, bool colour);
 
 /// "12.5%". Only none reads "0%", and only all "100%".

@@ -70,7 +70,7 @@ json_object values_of(const excerpt& shown) {
       .add("data", data);
 }
 
-json_object heat_map_of(const heat_map& map) {
+json_object heat_map_of(const magnitude_map& map) {
   std::vector<std::vector<json_text>> cells;
   for (const std::vector<double>& row : map.cells) {
     cells.emplace_back();

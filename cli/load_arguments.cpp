@@ -1,33 +1,28 @@
-#include <charconv>
+#include <algorithm>
 #include <string_view>
 
 #include "command.hpp"
 #include "core/format.hpp"
 #include "core/text.hpp"
+#include "ops/list_text.hpp"
 
 namespace kernelscope::cli {
 namespace {
 
 /// Takes "2,3", "2x3", "[2, 3]" and "(6,)".
-dims parse_shape(std::string_view text) {
+dims parse_shape(const std::string& text) {
   const auto refuse = [&] { fail("--shape", "\"{}\"; expected lengths such as 2,3,4", printable(text)); };
-  std::string_view rest = text;
-  if (rest.empty()) refuse();
-  if ((rest.front() == '[' && rest.back() == ']') || (rest.front() == '(' && rest.back() == ')')) {
-    rest = rest.substr(1, rest.size() - 2);
-  }
-  const auto skip_spaces = [&] {
-    while (rest.starts_with(' ')) rest.remove_prefix(1);
-  };
+  if (text.empty()) refuse();
+  const bool bracketed = (text.front() == '[' && text.back() == ']') || (text.front() == '(' && text.back() == ')');
+  std::string list = bracketed ? text.substr(1, text.size() - 2) : text;
+  std::ranges::replace(list, 'x', ',');
+  std::vector<std::string_view> lengths = split_list(list, ',');
+  if (lengths.back().empty()) lengths.pop_back();
   dims shape;
-  for (skip_spaces(); !rest.empty(); skip_spaces()) {
-    std::int64_t length = 0;
-    const auto [end, problem] = std::from_chars(rest.data(), rest.data() + rest.size(), length);
-    if (problem != std::errc() || length < 0) refuse();
+  for (const std::string_view item : lengths) {
+    const std::int64_t length = parse_integer(item).value_or(-1);
+    if (length < 0) refuse();
     shape.push_back(length);
-    rest.remove_prefix(end - rest.data());
-    skip_spaces();
-    if (rest.starts_with(',') || rest.starts_with('x')) rest.remove_prefix(1);
   }
   return shape;
 }

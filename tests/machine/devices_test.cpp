@@ -45,6 +45,21 @@ TEST(devices, peaks_are_those_that_the_makers_publish) {
   expect_teraflops(card("gfx942", 304, 2.1), dtype::e4m3fnuz, 2615);
 }
 
+// These parts' sheets give no clock, so each peak is held against the one for f32, to the sheets' two digits.
+TEST(devices, peaks_are_in_the_published_proportions) {
+  const auto expect_ratio = [](const char* architecture, dtype type, double published, double published_f32) {
+    const double ratio = card(architecture).peak_flops(type).value_or(0) / card(architecture).peak_flops().value_or(0);
+    EXPECT_NEAR(ratio * published_f32 / published, 1, 0.07) << architecture << " " << ks::info(type).name;
+  };
+  expect_ratio("sm_100", dtype::f64, 37, 75);
+  expect_ratio("sm_100", dtype::bf16, 2250, 75);
+  expect_ratio("sm_100", dtype::e2m1, 9000, 75);
+  expect_ratio("sm_103", dtype::e4m3fn, 5000, 80);
+  expect_ratio("sm_103", dtype::e2m1, 15000, 80);
+  expect_ratio("sm_103", dtype::i8, 165, 80);
+  expect_ratio("sm_121", dtype::e2m1, 500, 31);
+}
+
 TEST(devices, an_unknown_peak_is_empty) {
   EXPECT_FALSE(card("sm_80").peak_flops(dtype::e4m3fn));
   EXPECT_FALSE(card("sm_90").peak_flops(dtype::e4m3fnuz));

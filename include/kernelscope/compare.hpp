@@ -15,12 +15,12 @@ namespace kernelscope {
 /// With neither `rtol` nor `atol`, both follow from the coarser dtype and the size of the reference's values, and the
 /// relative L2 error is limited too. With only one, the other is zero.
 struct tolerance {
-  std::optional<double> rtol;
-  std::optional<double> atol;
+  std::optional<double> rtol{};
+  std::optional<double> atol{};
   /// Whether a NaN matches a NaN.
   bool equal_nan = false;
   /// Rounds each step of the test to this float type, to reach the verdict of `torch.isclose` on tensors of that type.
-  std::optional<dtype> arithmetic;
+  std::optional<dtype> arithmetic{};
 
   /// Equal values, across dtypes. NaN equals NaN, and -0 equals 0.
   static tolerance exact() { return {0.0, 0.0, true, std::nullopt}; }

@@ -26,6 +26,7 @@
 #include "kernelscope/scalar.hpp"
 #include "kernelscope/stream.hpp"
 #include "kernelscope/summarize.hpp"
+#include "kernelscope/testing.hpp"
 #include "kernelscope/topology.hpp"
 #include "kernelscope/trace.hpp"
 #include "kernelscope/view.hpp"

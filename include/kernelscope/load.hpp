@@ -51,8 +51,8 @@ struct tensor_set {
 
 /// For files that do not describe themselves.
 struct load_options {
-  std::optional<dtype> type;
-  std::optional<dims> shape;
+  std::optional<dtype> type{};
+  std::optional<dims> shape{};
 };
 
 /// Opens a file or folder, choosing the reader by content. Throws, with the file and the cause, if it cannot.

@@ -5,6 +5,7 @@
 #include <string>
 
 #include "core/layout.hpp"
+#include "kernelscope/devices.hpp"
 #include "kernelscope/stream.hpp"
 
 // Memory and streams, without vendor headers. backend/gpu/ implements the headers in this folder for CUDA and HIP, and
@@ -29,25 +30,11 @@ location locate(const void* pointer);
 int current_device();
 void set_current_device(int device);
 
-/// Makes a device current until the end of the scope.
-class device_scope {
- public:
-  explicit device_scope(int device) : previous_(current_device()), changed_(device != previous_) {
-    if (changed_) set_current_device(device);
-  }
-  ~device_scope() {
-    try {
-      if (changed_) set_current_device(previous_);
-    } catch (...) {  // NOLINT(bugprone-empty-catch): only a dead context fails here, and its next call says so
-    }
-  }
-  device_scope(const device_scope&) = delete;
-  device_scope& operator=(const device_scope&) = delete;
+/// Throws, with the reason, unless the process can see a device; or this one.
+void require_a_device(const char* operation);
+void require_device(const char* operation, int index);
 
- private:
-  int previous_;
-  bool changed_;
-};
+using device_scope = device_guard;
 
 /// Pinned memory is mapped: every device reaches it at its host address. Allocation is safe during a graph capture.
 void* allocate(memory_kind kind, std::size_t bytes);

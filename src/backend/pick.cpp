@@ -16,7 +16,7 @@ std::vector<std::uint64_t> pick_codes(const tensor_view& tensor, const std::vect
   }
   // One block of the pool's smallest size: a larger one would stay pinned for good.
   constexpr std::size_t batch = 1 << 15;
-  const gpu::device_scope scope(tensor.device().index());
+  const device_guard scope(tensor.device().index());
   const gpu::scratch pinned(batch * sizeof(std::int64_t));
   auto* slots = pinned.data<std::int64_t>();
   for (std::size_t done = 0; done < offsets.size(); done += batch) {

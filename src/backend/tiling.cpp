@@ -1,4 +1,5 @@
 #include "backend/tiling.hpp"
+#include "kernelscope/kernel/integer.hpp"
 
 #include <algorithm>
 #include <bit>
@@ -15,8 +16,6 @@ constexpr std::int64_t shortest_cross_axis = 32;
 constexpr std::int64_t shortest_led_row = 256;
 constexpr int vector_bytes = 16;
 constexpr std::int64_t tile_limit = std::int64_t{1} << 31;
-
-std::int64_t groups_of(std::int64_t length, std::int64_t group) { return (length + group - 1) / group; }
 
 distance times(const distance& step, std::int64_t count) {
   distance result;
@@ -87,7 +86,7 @@ std::optional<tiling> make_tiling(const layout_pair& tensors, int tile_length, i
   std::int64_t tiles = std::int64_t{1} << plan.lane_bits;
   const auto add_digit = [&](int axis, std::int64_t elements_per_step) {
     const std::int64_t radix =
-        std::min(groups_of(axis == row ? row_length : first.shape[axis], elements_per_step), tile_limit);
+        std::min(ceil_div(axis == row ? row_length : first.shape[axis], elements_per_step), tile_limit);
     plan.digits[plan.digit_count++] = {divider<std::uint32_t>(radix), times(steps[axis], elements_per_step)};
     tiles = std::min(tiles * radix, tile_limit);
   };

@@ -22,7 +22,7 @@ struct distance {
   }
 };
 
-struct tile {
+struct tile_place {
   distance start;
   /// A bit for each position that lies inside the tensor.
   std::uint64_t inside = 0;
@@ -63,11 +63,11 @@ struct tiling {
   /// Digits 0 and 1 always exist.
   digit digits[max_rank];
 
-  KS_HOST_DEVICE tile locate(std::uint32_t number) const {
+  KS_HOST_DEVICE tile_place locate(std::uint32_t number) const {
     const std::uint32_t lane = number & ((1U << lane_bits) - 1);
     const auto [row, segment] = digits[0].radix.divmod(number >> lane_bits);
     auto outer = digits[1].radix.divmod(row);
-    tile result{origin, detail::low_bits(segment < last_segment ? tile_length : count_at_row_end(lane))};
+    tile_place result{origin, detail::low_bits(segment < last_segment ? tile_length : count_at_row_end(lane))};
     if (segment == 0 && (lane == 0 || cross_length > 0)) result.inside &= ~detail::low_bits(lead);
     if (cross_length > 0 && (std::int64_t{outer.remainder} << lane_bits) + lane >= cross_length) result.inside = 0;
     result.start.add(lane_step, lane);
@@ -83,7 +83,7 @@ struct tiling {
     return result;
   }
 
-  KS_HOST_DEVICE distance element(const tile& of, int position) const {
+  KS_HOST_DEVICE distance element(const tile_place& of, int position) const {
     distance result = of.start;
     result.add(group_step, position >> group_bits);
     result.add(element_step, position & ((1 << group_bits) - 1));

@@ -79,6 +79,9 @@ layout_pair collapse(const tensor_view& first, const tensor_view& second);
 /// The order of axes, widest stride first, in which a row-major walk moves through memory most directly.
 dims memory_order(const tensor_view& tensor);
 
+/// Throws for a shape that no view can have.
+dims row_major_strides(const dims& shape);
+
 /// The index along each axis of a flat index.
 dims unravel(std::int64_t flat, const dims& shape);
 

@@ -26,17 +26,6 @@ std::int64_t checked_size(const dims& shape) {
   return std::ranges::find(shape, 0) == shape.end() ? nonzero_product : 0;
 }
 
-dims row_major_strides(const dims& shape) {
-  checked_size(shape);
-  dims strides = shape;
-  std::int64_t stride = 1;
-  for (int axis = shape.size() - 1; axis >= 0; --axis) {
-    strides[axis] = stride;
-    stride *= std::max<std::int64_t>(shape[axis], 1);
-  }
-  return strides;
-}
-
 void check_reach(const dims& shape, const dims& strides) {
   double reach = 0;
   for (int axis = 0; axis < shape.size(); ++axis) {
@@ -49,6 +38,17 @@ void check_reach(const dims& shape, const dims& strides) {
 }
 
 }  // namespace
+
+dims row_major_strides(const dims& shape) {
+  checked_size(shape);
+  dims strides = shape;
+  std::int64_t stride = 1;
+  for (int axis = shape.size() - 1; axis >= 0; --axis) {
+    strides[axis] = stride;
+    stride *= std::max<std::int64_t>(shape[axis], 1);
+  }
+  return strides;
+}
 
 tensor_view::tensor_view(const void* data, dtype type, const dims& shape)
     : tensor_view(data, type, shape, row_major_strides(shape)) {}

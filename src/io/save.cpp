@@ -41,7 +41,7 @@ void write_values(io::output_file& file, const tensor_view& unplaced, dtype stor
   const tensor_view tensor = ready_to_read("save", unplaced, on);
   const layout source = collapse(tensor);
   const std::size_t buffer_bytes = (std::min(chunk, tensor.size()) * source.bits + 7) / 8;
-  std::optional<gpu::device_scope> scope;
+  std::optional<device_guard> scope;
   std::optional<gpu::scratch> pinned;
   std::string pageable;
   if (tensor.device().is_gpu()) scope.emplace(tensor.device().index());

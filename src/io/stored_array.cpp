@@ -5,6 +5,7 @@
 #include <cstring>
 #include <limits>
 
+#include "core/layout.hpp"
 #include "io/limits.hpp"
 #include "io/refusal.hpp"
 
@@ -15,16 +16,6 @@ namespace {
 
 /// A view's own limit.
 constexpr std::uint64_t most_elements = std::uint64_t{1} << 56;
-
-dims row_major_strides(const dims& shape) {
-  dims strides = shape;
-  std::int64_t stride = 1;
-  for (int axis = shape.size() - 1; axis >= 0; --axis) {
-    strides[axis] = stride;
-    stride *= std::max<std::int64_t>(shape[axis], 1);
-  }
-  return strides;
-}
 
 /// The elements from the first to the last, with the gaps between them.
 std::uint64_t reach(const dims& shape, const dims& strides) {

@@ -26,13 +26,13 @@ class host_side {
 
   double typical_magnitude() const {
     if (where_.is_host()) return cpu::typical_magnitude(elements_);
-    const gpu::device_scope scope(where_.index());
+    const device_guard scope(where_.index());
     return gpu::typical_magnitude(elements_, on_);
   }
 
   cpu::part piece(std::int64_t first, std::int64_t count) const {
     if (where_.is_host()) return {elements_, first};
-    const gpu::device_scope scope(where_.index());
+    const device_guard scope(where_.index());
     gpu::gather(elements_, first, count, staging_->data(), on_);
     gpu::synchronize(on_);
     return {collapse(tensor_view(staging_->data(), elements_.type, {count})), 0};
@@ -49,7 +49,7 @@ gpu::scaled_comparison accumulate(const tensor_view& reference, const tensor_vie
                                   stream on) {
   if (reference.size() == 0) return {};
   if (reference.device().is_gpu() && reference.device() == run.device()) {
-    const gpu::device_scope scope(run.device().index());
+    const device_guard scope(run.device().index());
     return gpu::compare(collapse(reference, run), rule, on);
   }
   // A stream belongs to one device. With two, it is the run's, and the reference is read on its own null stream.

@@ -22,7 +22,7 @@ bool copy_by_driver(const tensor_view& source, const tensor_view& destination, s
   if (from.kind != gpu::memory_kind::device && to.kind != gpu::memory_kind::device) return false;
   const bool waits = from.kind == gpu::memory_kind::pageable || to.kind == gpu::memory_kind::pageable;
   if (waits && gpu::is_capturing(on)) return false;
-  const gpu::device_scope scope(from.kind == gpu::memory_kind::device ? from.device : to.device);
+  const device_guard scope(from.kind == gpu::memory_kind::device ? from.device : to.device);
   gpu::copy(const_cast<void*>(destination.data()), source.data(), source.size_bytes(), on);
   if (waits) gpu::synchronize(on);
   return true;
@@ -77,7 +77,7 @@ buffer gather_pages(const tensor_view& cache, const tensor_view& block_table, st
 
   const tensor_view ready = ready_to_read(operation, cache, on), slot = ready.select(0, 0).select(0, 0);
   const bool on_gpu = ready.device().is_gpu();
-  std::optional<gpu::device_scope> scope;
+  std::optional<device_guard> scope;
   if (on_gpu) scope.emplace(ready.device().index());
   dims shape = without_leading(cache.shape(), 1);
   shape[0] = tokens;

@@ -1,6 +1,7 @@
 #include "kernelscope/dequantize.hpp"
 
 #include "core/format.hpp"
+#include "kernelscope/kernel/integer.hpp"
 #include "ops/indices.hpp"
 #include "ops/writer.hpp"
 
@@ -10,8 +11,6 @@ namespace {
 using recipes::values_per_word;
 
 constexpr const char* operation = "dequantize";
-
-std::int64_t parts_covering(std::int64_t length, std::int64_t part) { return length / part + (length % part > 0); }
 
 void expect_shape(const char* role, const tensor_view& tensor, const dims& shape, const std::string& reason) {
   if (tensor.shape() != shape) {
@@ -34,8 +33,8 @@ void expect_words(const char* role, const tensor_view& words) {
 
 void check_tiles(const tensor_view& scales, const dims& blocks) {
   if (blocks.size() != 2) fail(operation, "values has rank {}; expected a matrix for tiled scales", blocks.size());
-  const std::int64_t rows = parts_covering(blocks[0], recipes::tile_rows) * recipes::tile_rows;
-  const std::int64_t columns = parts_covering(blocks[1], recipes::tile_columns) * recipes::tile_columns;
+  const std::int64_t rows = ceil_div(blocks[0], recipes::tile_rows) * recipes::tile_rows;
+  const std::int64_t columns = ceil_div(blocks[1], recipes::tile_columns) * recipes::tile_columns;
   if (scales.size() != rows * columns || !scales.is_contiguous()) {
     fail(operation, "scales is {} with strides {}; expected {} contiguous ones: {} blocks, padded to {} x {}",
          to_string(scales.shape()), to_string(scales.strides()), rows * columns, to_string(blocks), rows, columns);
@@ -51,7 +50,7 @@ int4_shapes shapes_of(int4_packing packing, std::int64_t n, std::int64_t k, std:
   if ((packs_inputs && k % values_per_word != 0) || (packs_outputs && n % values_per_word != 0)) {
     fail(operation, "the destination is [{}, {}]; expected multiples of 8 along the axes that are packed", n, k);
   }
-  const std::int64_t groups = parts_covering(k, group_size);
+  const std::int64_t groups = ceil_div(k, group_size);
   if (packing == int4_packing::awq_gemv) {
     const std::int64_t width = awq_zeros_width(k, group_size);
     return {{n, k / values_per_word}, {n, width}, {n, width * values_per_word}};
@@ -76,7 +75,7 @@ void dequantize(const block_scaled& source, const tensor_view& destination, stre
     product.shape[axis] = shape[axis];
     product.block[axis] = axis < unblocked ? 1 : source.block[axis - unblocked];
     if (product.block[axis] < 1) break;
-    blocks.push_back(product.blocks[axis] = parts_covering(shape[axis], product.block[axis]));
+    blocks.push_back(product.blocks[axis] = ceil_div(shape[axis], product.block[axis]));
   }
   if (unblocked < 0 || blocks.size() != shape.size()) {
     fail(operation, "block is {}; expected lengths of 1 or more for the last axes of {}", to_string(source.block),
@@ -115,7 +114,7 @@ void dequantize(const int4_weights& source, const tensor_view& destination, stre
   expect_float_scales(source.scales);
   if (source.g_idx.size() > 0) {
     expect_shape("g_idx", source.g_idx, {k}, reason);
-    check_indices(operation, "g_idx", source.g_idx, parts_covering(k, group_size), on);
+    check_indices(operation, "g_idx", source.g_idx, ceil_div(k, group_size), on);
   }
   writer out(operation, destination, {source.qweight, source.qzeros, source.scales, source.g_idx}, on);
   out.write(recipes::int4_product{source.packing, collapse(out.reach(source.qweight)),
@@ -129,7 +128,7 @@ std::int64_t awq_zeros_width(std::int64_t inputs, std::int64_t group_size) {
          group_size);
   }
   const std::int64_t multiple = group_size >= 128 ? 1 : 128 / group_size;
-  return parts_covering(parts_covering(inputs / group_size, values_per_word), multiple) * multiple;
+  return ceil_div(ceil_div(inputs / group_size, values_per_word), multiple) * multiple;
 }
 
 }  // namespace kernelscope

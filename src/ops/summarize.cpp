@@ -13,7 +13,7 @@ namespace {
 summary_state accumulate(const tensor_view& tensor, double unit, stream on) {
   if (tensor.size() == 0) return {};
   if (tensor.device().is_host()) return cpu::summarize(collapse(tensor), unit);
-  const gpu::device_scope scope(tensor.device().index());
+  const device_guard scope(tensor.device().index());
   return gpu::summarize(collapse(tensor), unit, on);
 }
 

@@ -32,7 +32,7 @@ class writer {
   tensor_view destination_;
   stream stream_;
   /// Set if the work is done on a GPU.
-  std::optional<gpu::device_scope> gpu_;
+  std::optional<device_guard> gpu_;
   std::vector<buffer> temporaries_;
 };
 

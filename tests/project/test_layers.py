@@ -1,4 +1,5 @@
 import re
+from collections import defaultdict
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[2]
@@ -55,3 +56,19 @@ def test_vendor_headers_stay_in_the_gpu_backend_and_the_kernel_layer():
 def test_public_headers_need_only_the_standard_library():
     used = {used for user, used in includes() if re.fullmatch(r"kernelscope/(detail/)?\w+\.hpp", user)}
     assert [name for name in used if "/" in name and not name.startswith("kernelscope/")] == []
+
+
+def test_no_two_types_share_a_name():
+    """The linker would silently give both the same destructor."""
+    files_of = defaultdict(set)
+    for path in (path for folder in ("include", "src", "cli") for path in (ROOT / folder).rglob("*.[ch]*")):
+        scope = []
+        for line in path.read_text().splitlines():
+            if opened := re.match(r"namespace ([\w:]*) ?\{", line):
+                scope.append(opened[1] or str(path))
+            elif line.startswith("}  // namespace"):
+                scope.pop()
+            elif defined := re.match(r"(?:struct|class|enum class) (?:\[\[\w+\]\] )?(\w+) (?:: .*)?\{", line):
+                files_of["::".join([*scope, defined[1]])].add(path)
+    assert len(files_of) > 100
+    assert {name: files for name, files in files_of.items() if len(files) > 1} == {}

@@ -119,7 +119,7 @@ template <int Threads, class Visit>
 __device__ __forceinline__ void visit_warp_tiles(const tiling& plan, std::uint32_t number, const Visit& visit) {
   const std::uint32_t own = number - number % shuffle_width + threadIdx.x % shuffle_width;
   if (number == ~0U || own >= plan.tiles) return;
-  const tile at = plan.locate(own);
+  const tile_place at = plan.locate(own);
 #pragma unroll 1
   for (int i = static_cast<int>(threadIdx.x / shuffle_width); i < plan.tile_length; i += Threads / shuffle_width) {
     if ((at.inside >> i & 1) != 0) visit(plan.element(at, i));

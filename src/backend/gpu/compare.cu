@@ -106,7 +106,7 @@ __device__ __forceinline__ verdict judge(const job& work, const match_rule& rule
 template <dtype Reference, dtype Run>
 __device__ __forceinline__ void add_exactly(running_tally& seen, const job& work, const match_rule& rule,
                                             const tiling& plan, std::uint32_t number, bool measured) {
-  const tile at = plan.locate(number);
+  const tile_place at = plan.locate(number);
 #pragma unroll 1
   for (auto left = static_cast<std::uint32_t>(at.inside); left != 0; left &= left - 1) {
     const distance element = plan.element(at, __ffs(static_cast<int>(left)) - 1);
@@ -181,7 +181,7 @@ __global__ void __launch_bounds__(threads)
       pair.x.load_plain(reference, number);
       pair.y.load_plain(run, number);
     } else {
-      const tile at = plan.locate(number);
+      const tile_place at = plan.locate(number);
       count = __popc(static_cast<std::uint32_t>(at.inside));
       if (count == 0) continue;
       pair.x.load(reference, at.start.first, plan.element_step.first, plan.group_step.first, at.inside);

@@ -158,7 +158,7 @@ __global__ void __launch_bounds__(threads)
     if (number < plan.plain_tiles) {
       values.load_plain(tensor, number);
     } else {
-      const tile at = plan.locate(number);
+      const tile_place at = plan.locate(number);
       inside = at.inside;
       if (inside == 0) continue;
       values.load(tensor, at.start.first, plan.element_step.first, plan.group_step.first, inside);
@@ -171,7 +171,7 @@ __global__ void __launch_bounds__(threads)
       seen.zeros += static_cast<int>(t.zeros);
       continue;
     }
-    const tile at = plan.locate(number);
+    const tile_place at = plan.locate(number);
 #pragma unroll 1
     for (; inside != 0; inside &= inside - 1) {
       seen.add_exactly(

@@ -38,7 +38,7 @@ std::string notes(const log_contents& contents) {
 /// Tells a fault, after which every call fails, from a mistake such as a bad stream.
 bool still_works(int device) {
   try {
-    const gpu::device_scope scope(device);
+    const device_guard scope(device);
     gpu::release(gpu::memory_kind::device, gpu::allocate(gpu::memory_kind::device, 1));
     return true;
   } catch (const error&) {
@@ -53,7 +53,7 @@ log_contents drain(const detail::log_memory& memory, int device, stream on,
   detail::log_totals totals{};
   bool capturing = false;
   try {
-    const gpu::device_scope scope(device);
+    const device_guard scope(device);
     capturing = gpu::is_capturing(on);
     if (!capturing) {
       gpu::synchronize(on);
@@ -78,7 +78,7 @@ log_contents drain(const detail::log_memory& memory, int device, stream on,
   std::memset(memory.cells(), 0, used * sizeof(log_cell));
   memory.preamble->has_dropped = 0;
   if (has_totals) {
-    const gpu::device_scope scope(device);
+    const device_guard scope(device);
     totals = {};
     gpu::copy(&memory.counters->totals, &totals, sizeof totals, on);
     gpu::synchronize(on);

@@ -147,7 +147,7 @@ def write_sparse_traces(folder: CaseFolder, rng: np.random.Generator) -> None:
         trained = MODELS[name]
         job = forward(trained.inputs(trained.repository, rng))
         reference = trace(trained.load(torch.float64, "eager"), job)
-        blocks = [key for key in reference if re.search(r"\.(h|layer|layers)\.\d+$", key) and key.count(".layer") < 2]
+        blocks = [key for key in reference if re.search(r"\b(h|layer|layers)\.\d+$", key) and key.count(".layer") < 2]
         for precision, dtype in DTYPES.items():
             run = trace(trained.load(dtype, "eager"), job)
             for kept in (list(reference), blocks, list(reference)[-1:]):

@@ -99,6 +99,8 @@ struct diff_report {
   std::string reference_path, run_path;
   bool exact = false;
   bool strict = false;
+  /// Whether a trace says that it lacks tensors, as after a crash or at its disk budget.
+  bool incomplete = false;
   /// In execution order.
   std::vector<diff_tensor> tensors;
   /// The first fault, then later suspects that it does not explain.

@@ -114,6 +114,8 @@ diff_report diff(const tensor_set& reference, const tensor_set& run, const diff_
   }
   declared_precisions declared(options.precision);
   diff_report report{reference.path, run.path, options.exact, options.strict};
+  report.incomplete =
+      reference.attributes.contains(io::trace_key::incomplete) || run.attributes.contains(io::trace_key::incomplete);
   add_warnings(reference, report);
   add_warnings(run, report);
   const pairing paired = pair_or_refuse(reference, run, options);

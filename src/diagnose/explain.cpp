@@ -17,8 +17,8 @@ namespace {
 constexpr std::optional<explanation> (*pattern_tests[])(const specimen&) = {
     patterns::poisoned,        patterns::nonfinite,  patterns::unwritten,       patterns::clamped,
     patterns::scaled,          patterns::transposed, patterns::shifted,         patterns::axes_permuted,
-    patterns::slices_permuted, patterns::sparse,     patterns::scaled_in_parts, patterns::region,
-    patterns::offset,
+    patterns::slices_permuted, patterns::sparse,     patterns::scaled_in_parts, patterns::offset,
+    patterns::region,
 };
 
 constexpr void (*clues[])(const specimen&, explanation&) = {
@@ -33,13 +33,27 @@ void add_extremes(const specimen& pair, explanation& how) {
     if (std::abs(pair.error_at(i)) > std::abs(pair.error_at(worst))) worst = i;
   }
   const double wrong = std::min(8 * pair.noise, 0.99 * std::abs(pair.error_at(worst)));
+  // Outside the pattern's own box, a large error is noise or inherited.
+  const auto bound = [&](const char* key, const dims& otherwise) {
+    return how.evidence.contains(key) ? dims(std::get<std::vector<std::int64_t>>(how.evidence.at(key))) : otherwise;
+  };
+  const dims begin = bound("begin", pair.origin), end = bound("end", pair.whole.shape);
+  const auto is_bad = [&](std::int64_t i) {
+    if (std::abs(pair.error_at(i)) <= wrong) return false;
+    const dims index = pair.index_of(i);
+    for (int axis = 0; axis < index.size(); ++axis) {
+      if (index[axis] < begin[axis] || index[axis] >= end[axis]) return false;
+    }
+    return true;
+  };
   std::int64_t first = 0;
-  while (first < worst && std::abs(pair.error_at(first)) <= wrong) ++first;
+  while (first < worst && !is_bad(first)) ++first;
   add_position(how, "worst", pair, worst);
   if (how.evidence.contains("first")) return;
   add_position(how, "first", pair, first);
   how.measured.push_back(formatted("The first bad element is {}.", element_text(pair, first)));
-  if (worst != first) how.measured.push_back(formatted("The worst is {}.", element_text(pair, worst)));
+  if (worst != first && (how.pattern == "diffuse" || how.pattern == "region"))
+    how.measured.push_back(formatted("The worst is {}.", element_text(pair, worst)));
 }
 
 /// For differences that are lost in the floats that a specimen holds, or that a verdict would let pass.

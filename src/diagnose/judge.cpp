@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <map>
 #include <set>
 
 #include "core/format.hpp"
@@ -53,7 +54,8 @@ class walk {
     bool wrong = assess();
     if (wrong && report_.faults.empty() && !report_.exact && seen_.measured.nonfinite_errors == 0) {
       if (excluded_.empty() && diverged_.excuses(at_)) return mark("diverged");
-      if (const auto tie = pair().fault ? std::nullopt : diverged_.follow(at_, 4 * judged_.expected)) {
+      const double rough = std::min(2 * judged_.expected_row, 0.7 * seen_.measured.levels[worst_row]);
+      if (const auto tie = pair().fault ? std::nullopt : diverged_.follow(at_, std::max(4 * judged_.expected, rough))) {
         report_.notes.push_back(*tie);
         if (!leave_out_diverged()) return mark("diverged");
         wrong = assess();
@@ -61,11 +63,18 @@ class walk {
     }
     if (!wrong) return accept();
     if (report_.faults.empty()) return add_fault(find_fault());
-    if (std::optional<diff_fault> own = find_own_fault()) return add_fault(std::move(*own));
-    inherit();
+    std::optional<diff_fault> own = find_own_fault();
+    if (!own) return inherit();
+    if (!add_recurrence(*own)) add_fault(std::move(*own));
   }
 
   void finish() {
+    for (const auto& [index, positions] : recurrences_) {
+      diff_fault& fault = report_.faults[index];
+      fault.evidence["again_at"] = positions;
+      fault.measured.push_back(formatted("It comes again at {}{}.", pairs_[positions.front()].run_name,
+                                         positions.size() == 1 ? "" : formatted(" and {} more", positions.size() - 1)));
+    }
     const auto count = std::ranges::count(report_.tensors, "diverged", &diff_tensor::status);
     if (count > 0) {
       report_.notes.push_back(
@@ -187,7 +196,9 @@ class walk {
       if (!formats.empty())
         fault.guesses.push_back(formatted("It is even noise, as operands in {} give.", alternatives(formats)));
     }
-    if (judged_.even_step && fault.pattern == "diffuse" && !seen_.declared && report_.faults.empty()) note_step();
+    if (judged_.even_step && fault.pattern == "diffuse" && !seen_.declared && report_.faults.empty() &&
+        !formats_explaining(seen_.measured.levels[bulk]).empty())
+      note_step();
     if (seen_.is == observation::kind::discrete && !report_.exact && noise_so_far_ > 0 && !pair().fault) {
       fault.guesses.emplace_back(
           "If these are choices, trace the scores just before them: a near-tie is then told apart.");
@@ -198,6 +209,18 @@ class walk {
     contaminated_.add(at_, seen_);
   }
 
+  /// The same pattern in the same role, in a later layer or step, is the same bug.
+  bool add_recurrence(const diff_fault& again) {
+    const auto same = std::ranges::find_if(report_.faults, [&](const diff_fault& earlier) {
+      return earlier.pattern == again.pattern && all_seen_[earlier.position].role == seen_.role;
+    });
+    if (same == report_.faults.end()) return false;
+    mark("fault");
+    recurrences_[same - report_.faults.begin()].push_back(at_);
+    contaminated_.add(at_, seen_);
+    return true;
+  }
+
   void inherit() {
     mark("inherited");
     ++report_.faults.back().inherited;
@@ -206,18 +229,22 @@ class walk {
 
   /// After a fault, a tensor is a suspect if it is far worse than what it may inherit, or has a new kind of pattern.
   std::optional<diff_fault> find_own_fault() {
-    if (report_.exact || report_.faults.size() == most_faults) return std::nullopt;
+    // After a fault the values no longer show which tensors belong together, so a guess may be the wrong partner.
+    if (report_.exact || pair().guessed || report_.faults.size() == most_faults) return std::nullopt;
     if (pair().fault) {
       // Wrong values make replicas and sums look wrong too, but they leave shapes alone.
-      const bool is_new = pair().fault->pattern == "mismatch" && !patterns_found_.contains("mismatch");
+      const bool is_new = pair().fault->pattern == "mismatch" && !patterns_found_.contains("mismatch") &&
+                          (pair().method == pair_method::name || pair().method == pair_method::map ||
+                           pair().fault->kind == "missing_rank");
       return is_new ? std::optional(find_fault()) : std::nullopt;
     }
     const contamination::inheritance inherited = contaminated_.at(at_);
     if (inherited.nonfinite) return std::nullopt;
     const measurement& measured = seen_.measured;
     const bool floats = seen_.is == observation::kind::floats;
-    const bool worse =
-        floats && judged_.representative && measured.levels[worst_row] > inherited_growth * inherited.error;
+    // A gross error can grow without bound, relative to the reference.
+    const bool worse = floats && inherited.error < 0.25 && judged_.representative &&
+                       measured.levels[worst_row] > inherited_growth * inherited.error;
     const observation& previous = all_seen_[at_ - 1];
     inherited_noise_ = inherited.error > 0 ? previous.measured.levels[bulk] : 0;
     if (inherited.error == 0 || measured.nonfinite_errors > 0 || worse) {
@@ -243,6 +270,8 @@ class walk {
   double noise_so_far_ = 0, inherited_noise_ = 0;
   std::optional<std::string> last_good_;
   std::set<std::string> patterns_found_;
+  /// By the index of the fault.
+  std::map<std::int64_t, std::vector<std::int64_t>> recurrences_;
   int second_looks_ = 0;
 
   // Of the tensor being visited.

@@ -6,7 +6,8 @@
 
 #include "diagnose/quantile.hpp"
 
-// The limits are fitted: each is about 1.4 times the most that a clean run reached on the tuning sets of bench/faults.
+// The limits are fitted: each is at least 1.3 times the most that a clean run reached on the tuning sets of
+// bench/faults.
 
 namespace kernelscope::diagnose {
 namespace {
@@ -16,17 +17,22 @@ namespace {
 /// What each statistic reads on harmless noise whose bulk is 1.
 constexpr statistics ordinary = {1.0, 1.5, 1.5, 6.0, 0.3, 0.4};
 /// How far each may rise above everything before it, by what is known of the tensor's role.
-constexpr statistics unknown_limits = {5.0, 10.0, 9.0, 14.0, 4.0, 4.2};
+constexpr statistics unknown_limits = {5.0, 14.0, 12.0, 24.0, 4.5, 4.5};
 constexpr statistics first_calm_limits = {4.2, 5.0, 6.0, 8.5, 3.0, 4.0};
-constexpr statistics amplifier_limits = {3.0, 5.5, 4.5, 6.0, 3.3, 4.0};
+constexpr statistics amplifier_limits = {3.0, 5.5, 5.0, 9.0, 3.3, 4.0};
 constexpr statistics calm_limits = {2.6, 3.9, 3.4, 8.0, 2.5, 3.5};
+/// For a calm role, also above its own earlier tensors and those just before it.
+constexpr statistics local_limits = {3.0, 5.0, 4.5, 9.0, 4.0, 5.0};
 constexpr statistics baseline_limits = {2.0, 3.2, 3.2, 4.5, 2.5, 2.5};
 /// The share of a diverged token's error that attention may pass on to the others.
 constexpr statistics leak_shares = {0.06, 0.4, 0.25, 1.5, 0.02, 0.06};
 
 /// A role is calm if its tensors are typically no noisier than this, relative to those just before them.
 constexpr double calm_growth = 1.1;
-/// The untraced operations before a tensor may have raised the noise this much more than one operation does.
+/// The first norm after a sum that cancels may raise the noise this much more than the limits allow, up to this level.
+constexpr double first_growth = 2.2, most_first_noise = 0.02;
+/// The untraced operations before a tensor may have raised the noise this much more than one operation does, and
+/// a whole first layer twice as much.
 constexpr double untraced_growth = 4;
 /// A softmax turns the absolute errors of its scores, which may be large numbers, into relative ones.
 constexpr double softmax_growth = 40;
@@ -50,9 +56,9 @@ bool is_even(const measurement& measured) {
 /// result, and is the same in every row.
 bool follows_the_result(const measurement& measured) {
   const statistics& levels = measured.levels;
-  return measured.ordinary >= 1024 && measured.tilt > 1.12 && measured.rough_rows < 1.35 * measured.calm_rows &&
-         levels[worst_row] < 1.6 * levels[bulk] && levels[gain] < 0.1 * levels[bulk] &&
-         levels[offset] < 0.3 * levels[bulk];
+  return measured.ordinary >= 1024 && levels[bulk] < 0.05 && measured.tilt > 1.12 &&
+         measured.rough_rows < 1.9 * measured.calm_rows && levels[worst_row] < 1.8 * levels[bulk] &&
+         levels[gain] < 0.1 * levels[bulk] && levels[offset] < 0.3 * levels[bulk];
 }
 
 statistics expected_from(const statistics& highest, double noise, const measurement& measured) {
@@ -75,14 +81,21 @@ void raise_to(statistics& highest, const statistics& levels) {
   for (int each = 0; each < statistic_count; ++each) highest[each] = std::max(highest[each], levels[each]);
 }
 
+/// The inputs of an operation are taken to be among the last few tensors.
+void remember(std::deque<statistics>& recent, const statistics& levels, std::size_t most) {
+  // Hooks record one tensor under several names.
+  if (std::ranges::find(recent, levels) == recent.end()) recent.push_back(levels);
+  if (recent.size() > most) recent.pop_front();
+}
+
 }  // namespace
 
 noise_model::noise_model(const std::vector<observation>& run) {
-  constexpr std::size_t neighbours = 3;
-  std::vector<std::vector<double>> growths;
+  std::vector<std::vector<double>> growths, tilts;
   std::deque<statistics> recent;
   for (const observation& seen : run) {
     growths.resize(std::max<std::size_t>(growths.size(), seen.role + 1));
+    tilts.resize(growths.size());
     if (seen.is != observation::kind::floats) continue;
     const statistics& levels = seen.measured.levels;
     statistics before{};
@@ -91,12 +104,12 @@ noise_model::noise_model(const std::vector<observation>& run) {
     double product = 1;
     for (const statistic each : {bulk, worst_row, worst_column, peak}) product *= levels[each] / before[each];
     growths[seen.role].push_back(std::sqrt(std::sqrt(product)));
-    // Hooks record one tensor under several names.
-    if (std::ranges::find(recent, levels) == recent.end()) recent.push_back(levels);
-    if (recent.size() > neighbours) recent.pop_front();
+    tilts[seen.role].push_back(seen.measured.tilt);
+    remember(recent, levels, 3);
   }
-  for (std::vector<double>& growth : growths) {
-    roles_.push_back({std::ssize(growth), growth.size() >= 3 && quantile(growth, 0.6) < calm_growth});
+  for (std::size_t i = 0; i < growths.size(); ++i) {
+    const bool calm = growths[i].size() >= 3 && quantile(growths[i], 0.6) < calm_growth;
+    roles_.push_back({std::ssize(growths[i]), calm, calm && quantile(tilts[i], 0.3) < 0.95});
   }
 }
 
@@ -109,9 +122,13 @@ assessment noise_model::assess(const observation& seen) const {
   const double carried = std::max(measured.rows < 4 ? highest_rms_ : highest_[bulk], seen.format.noise);
   assessment result{carried};
   result.calm = job.calm;
+  result.expected_row = highest_[worst_row];
 
   double growth = 1;
-  if (!is_systematic(measured) && !job.met && (job.count == 1 || !in_layers_)) growth = untraced_growth;
+  if (!is_systematic(measured) && !job.met) growth = std::clamp(most_first_noise / carried, 1.0, first_growth);
+  if (!is_systematic(measured) && !job.met && (job.count == 1 || !in_layers_)) {
+    growth = job.count == 1 ? untraced_growth : 2 * untraced_growth;
+  }
   if (measured.is_distribution) growth = softmax_growth;
   // A few elements may all be small by cancellation, which makes their errors large in proportion.
   if (highest_[bulk] > 0 && measured.ordinary < 16) growth *= std::pow(100, 1 / std::max<double>(measured.ordinary, 1));
@@ -122,21 +139,30 @@ assessment noise_model::assess(const observation& seen) const {
   const double most = std::max(carried, std::min(growth * carried, most_noise / limits[bulk]));
   const double noise = std::clamp(measured.is_distribution ? levels[worst_row] : levels[bulk], carried, most);
 
-  statistics expected = expected_from(highest_, noise, measured);
+  statistics expected = highest_;
+  for (double& level : expected) level *= noise / carried;
+  expected = expected_from(expected, noise, measured);
   if (levels[gain] < 0.75 * levels[bulk]) {
     for (int each = 0; each < statistic_count; ++each)
       expected[each] = std::max(expected[each], leak_shares[each] * leak_ * (job.calm ? 0.4 : 1));
   }
   result.excess = excess_over(levels, expected, limits);
   if (!result.representative) result.expected = noise;
+  if (job.met && job.calm && result.representative && leak_ == 0 && measured.rows >= 4) {
+    statistics local = job.highest;
+    for (const statistics& each : recent_) raise_to(local, each);
+    local = expected_from(local, std::max(local[bulk], seen.format.noise), measured);
+    result.excess = std::max(result.excess, excess_over(levels, local, local_limits));
+  }
 
   const double rise = levels[bulk] / carried;
-  constexpr double coarse_sums_rise = 1.6, calm_step_rise = 1.8, step_rise = 2.5;
-  if (follows_the_result(measured) && rise > (job.calm ? coarse_sums_rise : amplifier_limits[bulk])) {
+  const double coarse_sums_rise = job.sums ? 1.35 : job.calm ? 1.9 : amplifier_limits[bulk];
+  constexpr double calm_step_rise = 1.8, step_rise = 2.5;
+  if (follows_the_result(measured) && rise > coarse_sums_rise) {
     result.coarse_sums = true;
     result.excess = std::max(result.excess, rise / coarse_sums_rise);
   }
-  result.even_step = is_even(measured) && result.representative &&
+  result.even_step = is_even(measured) && (measured.tilt < 1.12 || result.coarse_sums) && result.representative &&
                      rise > (job.met && job.calm ? calm_step_rise
                              : result.excess > 1 ? step_rise
                                                  : limits[bulk]);
@@ -160,6 +186,7 @@ assessment noise_model::assess_by_baseline(const observation& seen) const {
   for (int each = 0; each < statistic_count; ++each)
     expected[each] = std::max(expected[each], 1.5 * leak_shares[each] * leak_);
   assessment result{noise, excess_over(seen.measured.levels, expected, baseline_limits)};
+  result.expected_row = highest_[worst_row];
   result.representative = !few && !seen.measured.is_distribution;
   return result;
 }
@@ -170,6 +197,8 @@ void noise_model::learn(const observation& seen, const assessment& judged) {
   in_layers_ = in_layers_ || job.count > 1;
   if (!judged.representative) return;
   raise_to(highest_, seen.measured.levels);
+  raise_to(job.highest, seen.measured.levels);
+  remember(recent_, seen.measured.levels, 5);
   highest_rms_ = std::max({highest_rms_, highest_[bulk], seen.measured.rms});
   if (seen.baseline) {
     const double ratio = seen.measured.levels[bulk] / std::max((*seen.baseline)[bulk], seen.format.noise);

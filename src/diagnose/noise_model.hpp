@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <deque>
 #include <vector>
 
 #include "diagnose/observe.hpp"
@@ -12,6 +13,8 @@ struct assessment {
   double expected = 0;
   /// The largest ratio of a statistic to its limit. Above 1, noise does not explain the tensor.
   double excess = 0;
+  /// The worst row so far.
+  double expected_row = 0;
   /// Whether the noise steps up evenly, with no sign of where or how.
   bool even_step = false;
   /// Whether the tensor's own rounding is coarser than its format's, as an accumulator's can be.
@@ -39,7 +42,10 @@ class noise_model {
     std::int64_t count = 0;
     /// Whether its tensors are seldom noisier than those just before them.
     bool calm = false;
+    /// Whether, being calm, its noise is also independent of its values, as a matrix product's is.
+    bool sums = false;
     bool met = false;
+    statistics highest{};
   };
 
   assessment assess_by_baseline(const observation& seen) const;
@@ -47,6 +53,7 @@ class noise_model {
   std::vector<role> roles_;
   statistics highest_{};
   double highest_rms_ = 0;
+  std::deque<statistics> recent_;
   /// Whether a tensor has come whose role repeats, which shows that the trace points are close together.
   bool in_layers_ = false;
   double leak_ = 0;

@@ -35,6 +35,12 @@ double find_prescale(const layout& values) {
   return comfortable ? 1 : std::ldexp(1.0, std::clamp(-std::ilogb(largest), -1000, 1000));
 }
 
+/// The address may lie past the end, which a prefetch allows.
+cpu::row_input::upcoming upcoming(const layout& values, std::int64_t flat) {
+  const std::uintptr_t step = values.is_contiguous() ? values.bits / 8 : 0;
+  return {reinterpret_cast<std::uintptr_t>(values.data) + flat * step, step};
+}
+
 float narrowed(double value) { return static_cast<float>(std::clamp(value, -largest_value, largest_value)); }
 
 }  // namespace
@@ -135,6 +141,9 @@ row row_reader::read(std::int64_t index) {
     result.extent = cpu::scan_row(result.values.reference, result.values.run, result.values.count);
   }
   result.values.run_max = result.extent.run_max;
+  const std::int64_t next = first + batch_rows_ * source_.columns;
+  result.values.ahead[0] = upcoming(source_.reference, next);
+  result.values.ahead[1] = upcoming(source_.run, next);
   return result;
 }
 

@@ -73,6 +73,7 @@ json_object diff_object(const diff_report& report) {
       .add("faults", faults)
       .add("notes", notes)
       .add("warnings", report.warnings)
+      .add("incomplete", report.incomplete)
       .add("only_in_reference", report.only_in_reference)
       .add("only_in_run", report.only_in_run)
       .add("reference", report.reference_path)

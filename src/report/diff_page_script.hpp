@@ -49,7 +49,8 @@ function showVerdict() {
                           fault.rank === null ? '' : ` on rank ${fault.rank}`),
                   element('p', '', element('b', '', fault.pattern + ': '), fault.measured[0]));
   } else {
-    header.append(element('h1', '', report.ok ? 'No fault' : 'Unpaired tensors fail --strict'),
+    header.append(element('h1', '', !report.ok ? 'Unpaired tensors fail --strict'
+                                    : report.incomplete ? 'No fault, as far as an incomplete trace goes' : 'No fault'),
                   element('p', '', `${passed} of ${counted(tensors.length, 'tensor')} ` +
                                    (report.exact ? 'equal.' : 'within rounding.')));
   }

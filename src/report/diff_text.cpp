@@ -62,8 +62,11 @@ std::string fault_text(const diff_report& report, const diff_fault& fault, bool 
 
 std::string passing_text(const diff_report& report) {
   const auto passed = std::ranges::count(report.tensors, "ok", &diff_tensor::status);
-  std::string text =
-      formatted("{} {}", report.ok() ? "OK:" : "UNPAIRED tensors fail --strict;", counted(passed, "tensor"));
+  std::string text = formatted("{} {}",
+                               !report.ok()        ? "UNPAIRED tensors fail --strict;"
+                               : report.incomplete ? "OK as far as an INCOMPLETE trace goes:"
+                                                   : "OK:",
+                               counted(passed, "tensor"));
   if (passed < std::ssize(report.tensors)) text += formatted(" of {}", report.tensors.size());
   const diff_tensor* largest = nullptr;
   for (const diff_tensor& tensor : report.tensors) {

@@ -75,6 +75,8 @@ HWY_INLINE void weigh_lanes(const row_input& row, std::int64_t i, float* column_
                             error_lanes& so_far) {
   const floats d;
   const std::int64_t valid = row.count - i;
+  for (const auto& [address, step] : row.ahead)
+    __builtin_prefetch(reinterpret_cast<const void*>(address + i * step), 0, 2);
   const auto one = hn::Set(d, 1.0F), inverse = hn::Set(d, 1 / row.scale), cap = hn::Set(d, largest_error);
   const auto x = load<Partial>(row.reference + i, valid), y = load<Partial>(row.run + i, valid);
   const auto difference = row.difference != nullptr ? load<Partial>(row.difference + i, valid) : hn::Sub(y, x);

@@ -31,6 +31,12 @@ struct row_input {
   float scale = 1;
   const float* squared_column_scales = nullptr;
   float run_max = 0;
+
+  /// Memory that is decoded next, and is fetched while this row is weighed: an address and bytes for each element.
+  struct upcoming {
+    std::uintptr_t address = 0, step = 0;
+  };
+  upcoming ahead[2];
 };
 
 /// With `error` and `signal` being an element's difference and reference value over its size.

@@ -5,11 +5,11 @@ namespace kernelscope::diagnose::patterns {
 
 void note_copy(const specimen& pair, explanation& how) {
   constexpr std::size_t least_samples = 8, most_samples = 256;
-  if (pair.is_cropped() || pair.context.earlier.empty()) return;
+  if (pair.is_cropped() || pair.context.earlier.empty() || how.pattern == "unwritten") return;
   // Only wrong elements count, so that a stale tile is found too.
   std::vector<std::int64_t> wrong;
   for (std::int64_t i = 0; i < pair.size; ++i) {
-    if (pair.y[i] != 0 && std::abs(pair.error_at(i)) > 8 * pair.noise) wrong.push_back(i);
+    if (std::abs(pair.error_at(i)) > 8 * pair.noise) wrong.push_back(i);
   }
   if (wrong.size() < least_samples) return;
   const std::vector<std::int64_t> samples = scattered(std::ssize(wrong), most_samples);

@@ -41,8 +41,10 @@ void describe_trend(const specimen& pair, const slicing& cut, explanation& how) 
 explanation diffuse(const specimen& pair) {
   double products = 0, x_squares = 0, y_squares = 0;
   for (std::int64_t i = 0; i < pair.size; ++i) {
-    const double x = static_cast<double>(pair.x[i]) * pair.weight[i],
-                 y = static_cast<double>(pair.y[i]) * pair.weight[i];
+    // The scale without the element's own value, which would damp the signal and not the error. Outliers are capped.
+    const double own = static_cast<double>(pair.x[i]) * pair.weight[i];
+    const double weight = pair.weight[i] / std::sqrt(std::max(1 - own * own, 0.05));
+    const double x = pair.x[i] * weight, y = pair.y[i] * weight;
     products += x * y;
     x_squares += x * x;
     y_squares += y * y;

@@ -24,7 +24,7 @@ using mapping = std::vector<std::int64_t>;
 std::optional<mapping> match_slices(const specimen& pair, const slicing& cut) {
   const std::vector<std::int64_t> places = scattered(pair.size / cut.length, signature_length);
   const auto length = std::ssize(places);
-  const double allowed = std::pow(std::max(4 * pair.noise, 0.02), 2) * static_cast<double>(length);
+  const double allowed = std::pow(std::clamp(4 * pair.noise, 0.02, 0.6), 2) * static_cast<double>(length);
   mapping wrong;
   std::vector<float> xs, ys, weights;
   std::vector<double> stay;
@@ -64,6 +64,10 @@ std::optional<mapping> match_slices(const specimen& pair, const slicing& cut) {
     if (to == trial && matched == 0) return std::nullopt;
   }
   if (matched < 2 || matched * 10 < wrong.size() * 7) return std::nullopt;
+  // A slice of outliers has wide tolerances, and so is the best match for many that are simply wrong.
+  std::vector<bool> used(cut.length);
+  for (const std::int64_t to : wrong) used[source[to]] = used[source[to]] || source[to] != to;
+  if (static_cast<std::size_t>(std::ranges::count(used, true)) * 10 < matched * 8) return std::nullopt;
   return source;
 }
 

@@ -104,7 +104,9 @@ std::optional<explanation> scaled(const specimen& pair) {
   const auto one_group = [](std::int64_t) { return 0; };
   const std::vector<double> gain = fit_gains(pair, 1, one_group);
   const double left = left_by(pair, gain, one_group);
-  if (pair.size < 2 || left > 0.7 * pair.error || !pair.is_noise(left) || left > 0.3) return std::nullopt;
+  if (pair.size < 2 || left > 0.7 * pair.error || !pair.is_noise(left) || left > std::max(0.3, 0.4 * pair.error) ||
+      std::abs(gain[0]) < 1e-20)
+    return std::nullopt;
   // Gains that vary by row also have a mean, which explains less than they do.
   if (left > 1.5 * pair.noise && left > 0.02 * pair.error) {
     const auto row_of = [&](std::int64_t i) { return i / pair.columns; };

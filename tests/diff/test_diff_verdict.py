@@ -1,0 +1,176 @@
+import os
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+from ml_dtypes import bfloat16
+
+sys.path.insert(0, str(Path(__file__).parents[2] / "bench" / "faults"))
+from cases import stored_as  # noqa: E402
+from decoder import LAYERS, PRECISIONS, WIDTH, Engine, make_model  # noqa: E402
+from faults import FAULT_KINDS, Fault  # noqa: E402
+from situations import EXPERTS, ExpertsEngine  # noqa: E402
+
+
+@pytest.fixture(scope="module")
+def model():
+    rng = np.random.default_rng(5)
+    made = make_model(rng)
+    for layer in range(LAYERS):
+        made.weights[f"layers.{layer}.mixer"] = rng.normal(0, WIDTH**-0.5, (WIDTH, EXPERTS)).astype(np.float32)
+    return made
+
+
+@pytest.fixture(scope="module")
+def reference(model):
+    return Engine(model, PRECISIONS["f32"], reordered=False).run()
+
+
+def run(model, precision, fault=None, engine=Engine, **options):
+    if fault:
+        name, site, layer = fault
+        fault = Fault(next(kind for kind in FAULT_KINDS if kind.name == name), site, layer, 0.5, 3)
+    return stored_as(engine(model, PRECISIONS[precision], fault, **options).run(), PRECISIONS[precision].storage)
+
+
+def notes(report, kind):
+    return [note for note in report["notes"] if note["kind"] == kind]
+
+
+@pytest.mark.parametrize("precision", PRECISIONS)
+def test_a_clean_run_passes_and_a_fault_is_named(diff, model, reference, precision):
+    assert diff(reference, run(model, precision))["ok"]
+    report = diff(reference, run(model, precision, ("wrong_scale", "v_proj", 2)))
+    fault = report["first_fault"]
+    assert (fault["name"], fault["pattern"], fault["last_good"]) == ("layers.2.v_proj", "scaled", "layers.2.k_proj")
+    assert (report["compared"], len(report["faults"])) == (len(reference), 1)
+
+
+def test_precision_is_inferred_from_the_bits(diff, model, reference):
+    report = diff(reference, stored_as(run(model, "bf16"), np.float32))
+    assert report["ok"]
+    assert {tensor["precision"] for tensor in report["tensors"]} == {"bf16"}
+
+
+def test_a_step_in_noise_is_a_note_until_something_is_declared(diff, save, model, reference):
+    fp8 = run(model, "fp8")
+    step = notes(diff(reference, fp8), "noise_step")[0]
+    assert step["name"] == "layers.0.q_proj" and "fp8" in step["text"]
+    declared = diff(reference, fp8, "--precision", "bf16", "--precision", "*_proj=fp8")
+    assert declared["ok"] and not declared["notes"]
+    assert diff(reference, fp8, "--precision", "bf16")["first_fault"]["name"] == "layers.0.q_proj"
+    assert diff(reference, fp8, "--baseline", save(run(model, "fp8", fused=False)))["ok"]
+    assert diff(reference, fp8, "--baseline", save(run(model, "bf16")))["first_fault"]["name"] == "layers.0.q_proj"
+
+
+def test_a_narrow_accumulator_is_a_fault(diff, model, reference):
+    fault = diff(reference, run(model, "bf16", ("bf16_accumulator", "down_proj", 0)))["first_fault"]
+    assert fault["name"] == "layers.0.down_proj" and "accumulator" in fault["guesses"][0]
+
+
+@pytest.mark.parametrize("with_indices", [True, False])
+def test_a_flipped_expert_is_no_fault_and_hides_none(diff, model, with_indices):
+    exact = ExpertsEngine(model, PRECISIONS["f32"], reordered=False, with_indices=with_indices).run()
+    clean = diff(exact, run(model, "bf16", None, ExpertsEngine, with_indices=with_indices))
+    assert clean["ok"] and notes(clean, "near_tie")
+    faulty = diff(exact, run(model, "bf16", ("sign_flip", "o_proj", 5), ExpertsEngine, with_indices=with_indices))
+    assert faulty["first_fault"]["name"] == "layers.5.o_proj" and notes(faulty, "near_tie")
+
+
+@pytest.mark.parametrize("with_tokens", [True, False])
+@pytest.mark.parametrize(("lead", "is_fault"), [(1e-4, False), (2.0, True)])
+def test_the_next_token_may_differ_only_at_a_near_tie(diff, rng, with_tokens, lead, is_fault):
+    table, logits = rng.normal(size=(500, 64)).astype(np.float32), rng.normal(size=(1, 1, 500)).astype(np.float32)
+    logits[..., [10, 20]] = 6 + lead, 6
+
+    def steps(token, dtype):
+        trace = {"embed": table[None, :1], "logits": logits, "token": np.array([[token]])}
+        if not with_tokens:
+            del trace["token"]
+        return stored_as(trace | {"embed#2": table[None, [token]], "logits#2": np.roll(logits, token)}, dtype)
+
+    report = diff(steps(10, np.float32), steps(20, bfloat16))
+    assert report["ok"] != is_fault
+    if not is_fault:
+        assert notes(report, "near_tie")[0]["name"] == "logits"
+        assert report["tensors"][-1]["status"] == "diverged"
+
+
+def test_a_later_fault_of_its_own_is_listed(diff, rng):
+    reference = {name: rng.normal(size=(32, 64)).astype(np.float32) for name in "abcde"}
+    report = diff(reference, reference | {"b": reference["b"] * 2, "d": np.roll(reference["d"], 1, 0)})
+    assert [(fault["name"], fault["pattern"]) for fault in report["faults"]] == [("b", "scaled"), ("d", "shifted")]
+
+
+def test_differing_inputs_are_said_to(kernelscope, save, rng):
+    paths = [save({name: rng.normal(size=(32, 64)) for name in "ab"}) for _ in range(2)]
+    assert "the inputs or the weights themselves may differ" in kernelscope("diff", *paths).stdout
+
+
+@pytest.mark.parametrize(("dtype", "size"), [(np.float32, 1e-30), (np.float16, 1e-9), (np.float64, 1e-200)])
+def test_zeros_do_not_pass_for_tiny_values(diff, rng, dtype, size):
+    x = (rng.normal(size=(8, 64)) * size).astype(np.float64 if dtype == np.float64 else np.float32)
+    assert diff(x, np.zeros_like(x, dtype))["first_fault"]["pattern"] == "unwritten"
+
+
+@pytest.mark.parametrize("size", [1e-200, 1.0, 1e200])
+def test_f64_does_not_pass_through_f32(diff, rng, size):
+    x = rng.normal(size=(32, 64)) * size
+    assert diff(x, x * (1 + 2e-16))["ok"]
+    assert not diff(x, x * (1 + 1e-10))["ok"]
+
+
+def test_masks_may_be_spelt_differently_but_not_moved(diff, rng):
+    x, visible = rng.normal(size=(32, 32)).astype(np.float32), np.tri(32, dtype=bool)
+    reference = np.where(visible, x, np.finfo(np.float32).min)
+    for mask in (-np.inf, -65504):
+        assert diff(reference, np.where(visible, x, mask).astype(np.float16))["ok"]
+        assert not diff(reference, np.where(visible, x * 1.1, mask).astype(np.float16))["ok"]
+        assert not diff(reference, np.where(np.tri(32, k=1, dtype=bool), x, mask).astype(np.float16))["ok"]
+
+
+def test_a_real_overflow_is_no_mask(diff, rng):
+    x = rng.normal(size=(8, 64)).astype(np.float32)
+    x[2, 3] = -90000
+    with np.errstate(over="ignore"):
+        assert "do not fit f16" in diff(x, x.astype(np.float16))["first_fault"]["guesses"][0]
+
+
+def test_nan_on_both_sides_is_noted(diff):
+    x = np.array([1, np.nan, 3], np.float32)
+    assert notes(diff(x, x), "nonfinite")
+
+
+def test_integers_and_bools_are_exact(diff):
+    large = np.arange(40) + 2**60
+    assert diff(large, large.astype(np.uint64))["ok"]
+    assert diff(large, large + (np.arange(40) == 7))["first_fault"]["evidence"]["first"] == [7]
+    assert not diff(large % 2 == 0, large % 3 == 0)["ok"]
+
+
+def test_quantised_codes_may_differ_by_the_noise(diff, rng):
+    x = rng.normal(size=(32, 64)).astype(np.float32)
+
+    def trace(values, error=0):
+        return {"x": values, "codes": (np.round(values.astype(np.float32) * 25) + error).astype(np.int8)}
+
+    assert diff(trace(x), trace(x.astype(bfloat16)))["ok"]
+    assert diff(trace(x), trace(x.astype(bfloat16), 1))["first_fault"]["name"] == "codes"
+
+
+def test_exact_compares_values_across_dtypes(diff):
+    x = np.array([1.5, np.nan, -0.0, np.inf], np.float32)
+    assert diff(x, np.array([1.5, np.nan, 0, np.inf], bfloat16), "--exact")["ok"]
+    assert not diff(x, np.nextafter(x, 2, dtype=np.float32), "--exact")["ok"]
+    assert not diff(np.array([2**53 + 1]), np.array([2.0**53]), "--exact")["ok"]
+
+
+def test_every_simd_level_and_thread_count_agrees_with_numpy(diff, rng):
+    # Every value is 1 or -1, so the local scale is the same everywhere: see docs/method.md.
+    x = rng.choice(np.array([-1, 1], np.float32), (2100, 4099))
+    run = x + rng.normal(0, 1e-3, x.shape).astype(np.float32)
+    expected = np.sqrt(np.mean((run - x) ** 2, dtype=np.float64) / (1 + 1.25**2 * (1 + 0.7**2)))
+    for level, threads in (("portable", 3), ("avx2", 1), ("avx512", 2)):
+        settings = os.environ | {"KERNELSCOPE_SIMD": level, "KERNELSCOPE_THREADS": str(threads)}
+        assert diff(x, run, env=settings)["tensors"][0]["error"] == pytest.approx(expected, rel=5e-3)

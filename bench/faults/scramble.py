@@ -17,9 +17,9 @@ from functools import partial
 from pathlib import Path
 
 import numpy as np
+from cases import CaseFolder, stored_as
 from decoder import KV_HEADS, PRECISIONS, Trace, round_to
 from faults import TILE, Array
-from make_faults import save_trace
 from safetensors import safe_open
 
 COLUMN_TILE = 128
@@ -178,11 +178,11 @@ def load_trace(path: Path) -> Trace:
 def save_run(dump: Dump, path: Path) -> None:
     """Several ranks go in a folder, under the name that score.py expects of the file."""
     if len(dump.ranks) == 1:
-        save_trace(dump.ranks[0], dump.storage, path)
+        CaseFolder.save(stored_as(dump.ranks[0], dump.storage), path)
         return
     for rank, trace in enumerate(dump.ranks):
         (path / f"rank{rank}").mkdir(parents=True)
-        save_trace(trace, dump.storage, path / f"rank{rank}" / "000000.safetensors")
+        CaseFolder.save(stored_as(trace, dump.storage), path / f"rank{rank}" / "000000.safetensors")
 
 
 def scramble(cases: Path, out: Path, variant: str, seed: int) -> None:
@@ -201,7 +201,7 @@ def scramble(cases: Path, out: Path, variant: str, seed: int) -> None:
         save_run(dump, out / case / "run.safetensors")
         path = out / case / "reference.safetensors"
         if (original := references.setdefault(source.stat().st_ino, path)) == path:
-            save_trace(dump.reference, np.float32, path)
+            CaseFolder.save(stored_as(dump.reference, np.float32), path)
         else:
             os.link(original, path)
     (out / "answers.json").write_text(json.dumps(answers, indent=1) + "\n")

@@ -44,6 +44,7 @@ std::vector<std::string> repeats(const matching& state, std::size_t which) {
 struct name_index {
   name_index(const matching& state, std::size_t which, const spelling& spell) : repeat(repeats(state, which)) {
     keys.resize(repeat.size());
+    entries.reserve(repeat.size());
     for (std::size_t index = 0; index < repeat.size(); ++index) {
       if (!state.is_free(which, index)) continue;
       keys[index] = spell(which, state.at(which, index).stem);

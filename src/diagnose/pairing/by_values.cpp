@@ -1,5 +1,4 @@
 #include <algorithm>
-#include <unordered_map>
 #include <utility>
 
 #include "diagnose/pairing/stages.hpp"
@@ -23,7 +22,7 @@ constexpr int tries_per_role = 3;
 /// are several, and one of them is enough.
 constexpr int fingerprints = 3;
 constexpr int fingerprint_bits = 20;
-constexpr std::size_t most_per_fingerprint = 4;
+constexpr std::ptrdiff_t most_per_fingerprint = 4;
 /// A tensor too small or too plain to be telling matches only this closely, and only in its place in the order.
 constexpr double untelling_distance = 0.01;
 
@@ -79,9 +78,10 @@ class value_search {
       const entry& tensor = state_.at(reference_side, index);
       if (taken[tensor.role]++ < tries_per_role) role_heads_.push_back(index);
       for (const std::uint64_t key : fingerprints_of(tensor.first(), state_.values().files())) {
-        if (by_fingerprint_.count(key) < most_per_fingerprint) by_fingerprint_.emplace(key, index);
+        by_fingerprint_.emplace_back(key, index);
       }
     }
+    std::ranges::sort(by_fingerprint_);
   }
 
   void attempt(std::size_t reference, std::size_t run) {
@@ -108,7 +108,9 @@ class value_search {
     if (next != open_.end()) attempt(*next, run);
     if (is_settled() || try_all_) return;
     for (const std::uint64_t key : fingerprints_of(tensor.first(), state_.values().files())) {
-      for (auto [found, end] = by_fingerprint_.equal_range(key); found != end; ++found) attempt(found->second, run);
+      auto found = std::ranges::lower_bound(by_fingerprint_, std::pair(key, std::size_t{0}));
+      const auto end = found + std::min(by_fingerprint_.end() - found, most_per_fingerprint);
+      for (; found != end && found->first == key; ++found) attempt(found->second, run);
     }
   }
 
@@ -146,7 +148,8 @@ class value_search {
   matching& state_;
   const std::vector<std::size_t> open_;
   std::vector<role_history> roles_;
-  std::unordered_multimap<std::uint64_t, std::size_t> by_fingerprint_;
+  /// Sorted.
+  std::vector<std::pair<std::uint64_t, std::size_t>> by_fingerprint_;
   std::vector<std::size_t> role_heads_;
   std::vector<edge> edges_;
   bool try_all_ = false;
@@ -174,7 +177,7 @@ void link_by_values(matching& state) {
   std::vector<edge> edges = value_search(state).find_edges();
   accept(state, edges, close_distance);
   // With most tensors taken, the same windows reach much further.
-  if (!edges.empty()) {
+  if (2 * edges.size() > state.open_entries(run_side).size()) {
     std::vector<edge> further = value_search(state).find_edges();
     accept(state, further, close_distance);
     edges.insert(edges.end(), further.begin(), further.end());

@@ -7,7 +7,7 @@ namespace kernelscope::diagnose::lineup {
 namespace {
 
 constexpr std::int64_t first_look = 24;
-/// Three standard deviations of a first look above `related_distance` would let most unrelated tensors through.
+/// A first look is off by about 0.07, so related tensors rarely exceed this and unrelated ones mostly do.
 constexpr double hopeless_distance = 0.58;
 constexpr std::int64_t second_look = 128;
 constexpr std::int64_t sparse_look = 2048;
@@ -18,13 +18,6 @@ constexpr std::size_t telling_count = 8;
 constexpr double rounding_share = 1.0 / 256;
 
 }  // namespace
-
-double median(std::vector<double>& values) {
-  if (values.empty()) return 0;
-  const auto middle = values.begin() + static_cast<std::ptrdiff_t>(values.size() / 2);
-  std::nth_element(values.begin(), middle, values.end());
-  return *middle;
-}
 
 std::int64_t sample_position(std::int64_t index, std::int64_t size) {
   // A fixed stride would fall into step with some row length, so the index is hashed.

@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "diagnose/pairing/lazy_tensor.hpp"
+#include "diagnose/quantile.hpp"
 
 namespace kernelscope::diagnose::lineup {
 
@@ -40,7 +41,6 @@ likeness measure(const std::vector<sample>& samples);
 /// Gives up early on tensors that are plainly unrelated, and looks further in sparse ones.
 likeness measure(const lazy_tensor& first, const lazy_tensor& second, open_tensors& files);
 
-/// Reorders the values. Zero if there are none.
-double median(std::vector<double>& values);
+inline double median(std::vector<double>& values) { return quantile(values, 0.5); }
 
 }  // namespace kernelscope::diagnose::lineup

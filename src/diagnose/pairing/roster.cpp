@@ -20,6 +20,11 @@ std::string step_key(const entry& tensor) {
   return formatted("{} {} {}", tensor.step.value_or(-1), tensor.occurrence, tensor.stem);
 }
 
+bool holds_summary(const stored_tensor* tensor) {
+  const auto holds = tensor->attributes.find(io::trace_key::holds);
+  return holds != tensor->attributes.end() && holds->second == io::holds_summary;
+}
+
 /// The id of `key`, which gets an empty list in `groups` when it is new.
 std::size_t group_of(std::string key, std::unordered_map<std::string, std::size_t>& ids,
                      std::vector<std::vector<std::size_t>>& groups) {
@@ -53,13 +58,6 @@ std::optional<std::int64_t> number_attribute(const std::map<std::string, std::st
   return found == attributes.end() ? std::nullopt : whole_number(found->second);
 }
 
-bool entry::has_values() const {
-  return std::ranges::none_of(copies, [](const stored_tensor* copy) {
-    const auto holds = copy->attributes.find(io::trace_key::holds);
-    return holds != copy->attributes.end() && holds->second == io::holds_summary;
-  });
-}
-
 roster::roster(const tensor_set& set) : set(&set) {
   merge_ranks();
   assign_roles();
@@ -82,12 +80,16 @@ void roster::merge_ranks() {
   std::unordered_map<std::string, std::list<entry>::iterator> known;
   for (const auto& [rank, tensors] : by_rank) {
     if (rank >= 0) ranks.push_back(rank);
-    std::unordered_map<std::string, std::int64_t> occurrences;
+    std::unordered_map<std::string, std::int64_t> occurrences(tensors.size());
     // What only this rank has goes before the next tensor that it shares, or last. That chains pipeline stages.
     std::list<entry> own;
     for (const stored_tensor* tensor : tensors) {
       entry fresh{{tensor}, io::traced_name(tensor->name), number_attribute(tensor->attributes, io::trace_key::step)};
       fresh.occurrence = occurrences[step_key(fresh)]++;
+      if (by_rank.size() == 1) {
+        own.push_back(std::move(fresh));
+        continue;
+      }
       const auto [place, added] = known.try_emplace(step_key(fresh));
       if (added) {
         place->second = own.insert(own.end(), std::move(fresh));
@@ -100,6 +102,7 @@ void roster::merge_ranks() {
   }
   entries.assign(std::make_move_iterator(merged.begin()), std::make_move_iterator(merged.end()));
 
+  for (entry& tensor : entries) tensor.is_summary = std::ranges::any_of(tensor.copies, holds_summary);
   has_steps = std::ranges::any_of(entries, [](const entry& tensor) { return tensor.step.has_value(); });
   is_stepped = std::ranges::any_of(entries, [](const entry& tensor) { return tensor.step > 0; });
   if (is_stepped && ranks.size() > 1) std::ranges::stable_sort(entries, {}, &entry::step);
@@ -112,7 +115,7 @@ void roster::assign_roles() {
   const auto positions = layer_positions(names);
 
   std::unordered_map<std::string, std::size_t> role_ids;
-  std::unordered_map<std::string, std::size_t> series_ids;
+  std::unordered_map<std::string, std::size_t> series_ids(entries.size());
   for (std::size_t index = 0; index < entries.size(); ++index) {
     entry& tensor = entries[index];
     auto& [role, numbers] = names[index];
@@ -132,13 +135,16 @@ void roster::assign_roles() {
     tensor.series = group_of(formatted("{} {}", is_stepped ? tensor.occurrence : 0, tensor.stem), series_ids, series);
     roles[tensor.role].push_back(index);
     series[tensor.series].push_back(index);
-    by_role_.try_emplace({tensor.role, tensor.layer, tensor.turn}, index);
+    by_role_.emplace_back(tensor.role, tensor.layer, tensor.turn, index);
   }
+  std::ranges::sort(by_role_);
 }
 
 std::optional<std::size_t> roster::find(std::size_t role, std::int64_t layer, std::int64_t turn) const {
-  const auto found = by_role_.find({role, layer, turn});
-  return found == by_role_.end() ? std::nullopt : std::optional(found->second);
+  const auto found = std::ranges::lower_bound(by_role_, std::tuple(role, layer, turn, std::size_t{0}));
+  if (found == by_role_.end()) return std::nullopt;
+  const std::size_t index = std::get<3>(*found);
+  return *found == std::tuple(role, layer, turn, index) ? std::optional(index) : std::nullopt;
 }
 
 }  // namespace kernelscope::diagnose::lineup

@@ -29,11 +29,12 @@ struct entry {
   std::int64_t turn = 0;
   /// What one trace point recorded over the steps.
   std::size_t series = 0;
+  /// Whether some rank recorded only a summary, in watch mode.
+  bool is_summary = false;
 
   const stored_tensor& first() const { return *copies[0]; }
   const std::string& name() const { return first().name; }
-  /// False for the summaries of watch mode.
-  bool has_values() const;
+  bool has_values() const { return !is_summary; }
 };
 
 /// One side of a diff, with its ranks merged.
@@ -65,7 +66,8 @@ struct roster {
   void merge_ranks();
   void assign_roles();
 
-  std::map<std::tuple<std::size_t, std::int64_t, std::int64_t>, std::size_t> by_role_;
+  /// Role, layer, turn and index of each entry, sorted.
+  std::vector<std::tuple<std::size_t, std::int64_t, std::int64_t, std::size_t>> by_role_;
 };
 
 /// The value of a decimal attribute, if it is there.

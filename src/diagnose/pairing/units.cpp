@@ -191,6 +191,7 @@ void unit::add_layout(const std::string& text) { layout += (layout.empty() || te
 
 std::vector<unit> cut_into_units(matching& state) {
   std::vector<unit> units;
+  units.reserve(state.links().size());
   std::vector<uncut> fused;
   std::vector<uncut> stepped;
   const auto sort_out = [&](uncut one) {
@@ -216,7 +217,8 @@ std::vector<unit> cut_into_units(matching& state) {
   }
   for (uncut& part : cut_into_parts(state, std::move(fused))) sort_out(std::move(part));
   cut_into_steps(state, stepped, units);
-  return cut_into_ranks(std::move(units));
+  if (state.side(reference_side).ranks.size() > 1) return cut_into_ranks(std::move(units));
+  return units;
 }
 
 }  // namespace kernelscope::diagnose::lineup

@@ -85,9 +85,9 @@ affinity::traits affinity::describe(matching& state, std::size_t which, std::siz
 double affinity::of_shapes(const traits& reference, const traits& run) {
   if (reference.shape == run.shape) return 1;
   double least_surplus = std::numeric_limits<double>::infinity();
-  for (double ways = 1; ways < 2 * run.ranks; ways *= 2) {
+  for (int ways = 1; ways < 2 * run.ranks; ways *= 2) {
     for (const double wanted : {reference.size_over_steps, reference.size_over_steps * reference.ranks}) {
-      const double held = run.size_over_steps * std::min(ways, run.ranks);
+      const double held = run.size_over_steps * std::min<double>(ways, run.ranks);
       if (held >= wanted && wanted > 0) least_surplus = std::min(least_surplus, held / wanted - 1);
     }
   }

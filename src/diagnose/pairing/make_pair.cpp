@@ -12,7 +12,7 @@ namespace {
 
 std::string shapes_text(const piece& tensor) {
   constexpr std::size_t most_listed = 8;
-  const std::string first = to_string(tensor.copies[0].shape());
+  std::string first = to_string(tensor.copies[0].shape());
   if (tensor.copies.size() == 1) return first;
   if (tensor.has_equal_shapes()) return formatted("{} on each of {} ranks", first, tensor.copies.size());
   std::string text;
@@ -122,6 +122,7 @@ lazy_tensor examine_ranks(tensor_pair& pair, const unit& one, const settlement& 
     };
   } else {
     std::vector<std::pair<int, lazy_tensor>> terms;
+    terms.reserve(one.run.copies.size());
     for (std::size_t copy = 0; copy < one.run.copies.size(); ++copy) {
       terms.emplace_back(one.run.rank_of(copy), how.fit.apply(one.run.copies[copy], pair.shape));
     }

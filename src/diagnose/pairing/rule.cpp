@@ -60,7 +60,8 @@ declared_layout read_layout(cursor next, cursor end) {
     } else if (next->is("replicated") || next->is("sum")) {
       layout.spread = next->is("sum") ? spread_kind::summed : spread_kind::replicated;
     } else if (next->is("split")) {
-      const bool negative = ++next != end && next->text.starts_with('-');
+      ++next;
+      const bool negative = next != end && next->text.starts_with('-');
       const auto axis = next == end ? std::nullopt : whole_number(next->text.substr(negative ? 1 : 0));
       if (!axis || *axis > max_rank) reject("split needs an axis, as in \"split 0\" or \"split -1\"");
       layout.spread = spread_kind::split;

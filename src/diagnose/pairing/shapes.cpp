@@ -128,7 +128,7 @@ lazy_tensor shape_fit::apply(const lazy_tensor& run, const dims& target) const {
 
 std::string shape_fit::describe(const dims& run, const dims& target) const {
   if (run == target) return {};
-  const std::string padding = formatted("padding ignored: {} of {}", to_string(kept), to_string(padded));
+  std::string padding = formatted("padding ignored: {} of {}", to_string(kept), to_string(padded));
   if (pads() && squeezed(kept) == squeezed(target) && !transposes()) return padding;
   const std::string start = pads() ? padding + ", " : to_string(run) + ' ';
   if (!transposes()) return formatted("{}reshaped to {}", start, to_string(target));

@@ -98,7 +98,8 @@ def attribute_failure(actual: Any, expected: Any, checks: Checks) -> str | None:
     if checks.stride and both_strided:
         found.append(("stride", actual.stride(), expected.stride()))
     if checks.stride and library in ("numpy", "cupy"):
-        found.append(("stride", actual.strides, expected.strides))
+        strides = [[stride // x.itemsize for stride in x.strides] for x in (actual, expected)]
+        found.append(("stride", strides[0], strides[1]))
     for name, ours, theirs in found:
         if ours != theirs:
             hint = "" if name in ("shape", "nestedness") else f" (check_{name}=False allows that)"

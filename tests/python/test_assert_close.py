@@ -98,6 +98,7 @@ def cases():
     yield from [(x, x.t().contiguous().t()), (x, x.t()), (x, x.double()), (x[:0], x[:0]), (x[:0], x[:, :0])]
     top = torch.full((999,), 6e4).half()
     yield from [(top, -top), (top, top)]
+    yield from [(x.half().numpy(), x.numpy()), (x.numpy(), np.asfortranarray(x.numpy()))]
     yield from [(big, big - 1), (big, (big - 1).float()), (x.to_sparse(), x), (x.to_sparse(), (x + 1).to_sparse())]
     yield from [(x.to_sparse(), x.to_sparse()), (x.to("meta"), x.to("meta")), (x.to("meta"), x)]
     yield from [(x.reshape([1] * 8 + [6]), x.reshape([1] * 8 + [6]) + shift) for shift in (0, 1)]
@@ -112,6 +113,11 @@ def test_containers_and_attributes_get_pytorchs_verdict(rtol, atol, flip):
     options = {flip: flip in ("check_stride", "equal_nan")} if flip else {}
     for actual, expected in cases():
         assert_same_verdict(actual, expected, rtol=rtol, atol=atol, **options)
+
+
+def test_numpy_strides_count_elements():
+    x = np.ones((2, 3), np.float32)
+    assert assert_same_verdict(x.astype(np.float16), x, rtol=0, atol=0, check_dtype=False, check_stride=True)
 
 
 def test_fp8_is_exact_as_in_pytorch_and_takes_tolerances_too():

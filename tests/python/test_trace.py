@@ -180,9 +180,11 @@ class Marked(nn.Module):
 
 
 @pytest.mark.parametrize("how", ["whole", "function", "regions"])
-def test_compiled_models_give_the_eager_trace(tmp_path, how, device):
-    """Inductor needs half a minute for its C++, so on the CPU the graphs are only functionalised."""
-    options = {"fullgraph": True, "backend": "aot_eager" if device == "cpu" else "inductor"}
+def test_compiled_models_give_the_eager_trace(tmp_path, how, device, monkeypatch):
+    """Inductor needs half a minute to start, so one case uses it, and the others are only functionalised."""
+    options = {"fullgraph": True, "backend": "inductor" if (how, device) == ("regions", "cuda") else "aot_eager"}
+    if options["backend"] == "inductor":  # Spares its trial builds for each of the CPU's instruction sets.
+        monkeypatch.setattr(pytest.importorskip("torch._inductor.config").cpp, "vec_isa_ok", False)
     model, x = Marked().to(device).requires_grad_(False), torch.randn(3, 8, device=device)
     with ks.trace(tmp_path / "eager", model):
         model(x)

@@ -160,3 +160,15 @@ def test_an_extra_just_before_a_real_fault_does_not_take_the_blame(diff, model, 
 
     run = with_extra(model({"layers.0.out": lambda x: np.roll(x, 1)}), "scratch")
     assert diff(with_extra(model(), "gate") | {"loss": normal(3)}, renamed(run)).fault == ("delta-0", "shifted")
+
+
+def test_an_activation_full_of_zeros_is_not_paired_with_its_input(diff, normal):
+    inputs = normal(8, 32, 64) + np.float32(0.1)
+    reference = {f"{site}{n}": value for n, x in enumerate(inputs) for site, value in (("fc", x), ("act", x.clip(0)))}
+    report = diff(reference, {f"relu-{n}": x.clip(0).astype(np.float16) for n, x in enumerate(inputs)})
+    assert report.partners == {f"relu-{n}": f"act{n}" for n in range(8)}
+
+
+def test_a_wrong_output_under_another_name_is_paired(diff, normal):
+    a, b, c = normal(3, 8, 16)
+    assert diff({"a": a, "logits": b}, {"a": a, "out": c}).fault[0] == "out"

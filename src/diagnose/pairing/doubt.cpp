@@ -160,6 +160,17 @@ bool is_harmless_later(matching& state, const std::vector<std::size_t>& guesses,
   return false;
 }
 
+/// The last tensor of both sides, in one shape. Nothing follows that could show its fault, and it is the result.
+bool is_output(const matching& state, const link& joined) {
+  constexpr std::int64_t smallest_output = 32;
+  for (const std::size_t which : {reference_side, run_side}) {
+    if (!state.side(which).set->ordered || joined.entries[which][0] + 1 != state.size(which)) return false;
+  }
+  const dims& shape = state.side(run_side).entries.back().first().shape;
+  return element_count(shape) >= smallest_output &&
+         squeezed(shape) == squeezed(state.side(reference_side).entries.back().first().shape);
+}
+
 bool is_believable(matching& state, const std::vector<std::size_t>& guesses, const census& counts,
                    const std::set<std::size_t>& believed) {
   const link& first = state.links()[guesses[0]];
@@ -171,7 +182,8 @@ bool is_believable(matching& state, const std::vector<std::size_t>& guesses, con
 
   const std::optional<bool> spreading = spreads(state, guesses[0], before, believed);
   if (spreading == true) return counts.all_paired || !is_harmless_later(state, guesses, believed);
-  if (counts.names_agree) return first.method == pair_method::values && guesses.size() == 1;
+  if (counts.names_agree)
+    return guesses.size() == 1 && (first.method == pair_method::values || is_output(state, first));
   if (!shapes_fit(state, first)) return counts.all_paired && guesses.size() == 1;
   return guesses.size() == 1 || counts.all_paired || !spreading;
 }

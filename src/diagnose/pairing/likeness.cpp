@@ -56,7 +56,7 @@ likeness measure(const std::vector<sample>& samples) {
       const double spread = std::abs(a - centre) + std::abs(b - centre);
       const double difference = std::abs(a - b);
       const double rounding = rounding_share * std::abs(a);
-      if (spread <= rounding) continue;
+      if (spread <= rounding || (a == 0 && b == 0)) continue;
       // What rounding explains still counts a little, so that the closer of two near matches wins.
       total += std::min(1.0, difference <= rounding ? difference / (std::abs(a) + std::abs(b)) : difference / spread);
     }

@@ -44,7 +44,8 @@ std::vector<std::size_t> execution_order(const std::vector<unit>& units, bool by
 /// Ranks that left nothing are a fault even if every tensor that is there is right: a pipeline stage may be gone.
 void report_absent_ranks(const matching& state, pairing& result) {
   const roster& run = state.side(run_side);
-  if (run.absent_ranks.empty() || run.ranks == state.side(reference_side).ranks || result.pairs.empty()) return;
+  if (run.absent_ranks.empty() || run.absent_ranks == state.side(reference_side).absent_ranks || result.pairs.empty())
+    return;
   if (run.ranks_were_chosen) {
     result.notes.push_back(formatted("only {} of {} can be checked, and a partial sum on a lone rank will look wrong",
                                      ranks_text(run.ranks), counted(run.world_size(), "rank")));

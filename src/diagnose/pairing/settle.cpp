@@ -4,6 +4,9 @@
 #include <map>
 #include <set>
 
+#include "core/format.hpp"
+#include "core/text.hpp"
+
 namespace kernelscope::diagnose::lineup {
 namespace {
 
@@ -27,6 +30,20 @@ bool is_rounded_up(std::int64_t length, std::int64_t padded) {
     if ((length + tile - 1) / tile * tile == padded) return padded < 2 * length;
   }
   return false;
+}
+
+void note_odd_padding(matching& state, const std::vector<unit>& units, const std::vector<settlement>& settled) {
+  for (std::size_t index = 0; index < units.size(); ++index) {
+    if (!settled[index].chosen) continue;
+    const shape_fit& fit = settled[index].chosen->fit;
+    for (int axis = 0; axis < fit.kept.size(); ++axis) {
+      if (fit.kept[axis] == fit.padded[axis] || is_rounded_up(fit.kept[axis], fit.padded[axis])) continue;
+      state.notes.push_back(
+          formatted("{} is compared only in {} of {}. The rest is taken for padding, though no tile size explains it",
+                    printable(units[index].run.stored().name), to_string(fit.kept), to_string(fit.padded)));
+      return;
+    }
+  }
 }
 
 /// Whether the shapes alone are reason enough. Otherwise a tensor of the wrong shape would be called padded.
@@ -142,6 +159,7 @@ std::vector<settlement> settle(matching& state, const std::vector<unit>& units) 
     settled.reduced_early = settled.chosen->run.kind == spread_kind::replicated && one.run.copies.size() > 1 &&
                             whole.size() == 1 && partial.size() >= 2 && is_inner_layer(one.run);
   }
+  note_odd_padding(state, units, result);
   return result;
 }
 

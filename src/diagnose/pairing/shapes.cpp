@@ -105,6 +105,8 @@ std::vector<shape_fit> shape_fits(const dims& run, const dims& reference) {
     if (wanted % others != 0) continue;
     dims kept = source;
     kept[axis] = wanted / others;
+    // One token in a padded batch is usual. One channel of several is the real part of a complex number, or a mistake.
+    if (kept[axis] == 1 && axis == source.size() - 1) continue;
     add_same_size(source, kept, target, fits);
   }
   add_trimmed(source, target, target, fits);

@@ -60,10 +60,21 @@ std::vector<uncut> cut_into_parts(matching& state, std::vector<uncut> fused) {
   }
   const std::vector<outcome> outcomes = elect(ballots);
   std::vector<uncut> parts;
+  bool noted = false;
   for (std::size_t index = 0; index < fused.size(); ++index) {
     auto& [base, group] = fused[index];
     const std::vector<fusion_cut> cuts = fusion_cuts(group.whole(), group.parts());
     base.guessed = base.guessed || (cuts.size() > 1 && outcomes[index].grounds == basis::none);
+    if (!cuts.empty() && !noted) {
+      const fusion_cut& cut = cuts[outcomes[index].choice];
+      noted = cut.groups > 1 || !std::ranges::is_sorted(cut.begins);
+      if (noted) {
+        state.notes.push_back(
+            formatted("{} holds its parts {}; that is a bug if what reads it expects them one after another as {}",
+                      printable(group.whole()[0].stored().name), cut.groups > 1 ? "interleaved" : "in another order",
+                      printable(parts_text(group.parts()))));
+      }
+    }
     for (std::size_t part = 0; part < group.parts().size(); ++part) {
       unit one = base;
       if (cuts.empty()) {

@@ -164,6 +164,13 @@ def test_flashinfer(tmp_path, put, load):
     assert "records no ranks" in loaded.warnings[0]
 
 
+def test_flashinfer_without_process_ids(tmp_path, put, load):
+    put("20260101_120000_001_rope_call0001/inputs.safetensors", ["arg_0"])
+    put("20260101_120000_002_add_call0001/inputs.safetensors", ["arg_0"])
+    loaded = load(tmp_path)
+    assert (loaded.format, loaded.names) == ("flashinfer", ["rope_call0001.inputs.arg_0", "add_call0001.inputs.arg_0"])
+
+
 def test_more_files_than_descriptors_or_mappings(tmp_path, probe):
     """Linux allows 65,530 mappings. The probe holds every tensor at once, and each file is over a page."""
     count = 66_000

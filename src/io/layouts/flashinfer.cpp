@@ -27,13 +27,13 @@ std::optional<dumped_file> split(std::string_view path) {
 
   name_scanner name(file_name(folder));
   const auto date = name.number_after(""), time = name.number_after("_"), milliseconds = name.number_after("_");
-  const auto pid = name.number_after("_pid");
-  if (!date || !time || !milliseconds || !pid || !name.accept("_")) return {};
+  const int pid = name.number_after("_pid").value_or(0);  // Some versions leave it out.
+  if (!date || !time || !milliseconds || !name.accept("_")) return {};
   const std::size_t end = name.rest().rfind("_call");
   const auto call =
       end == std::string_view::npos ? std::nullopt : name_scanner(name.rest().substr(end)).number_after("_call");
   if (!call) return {};
-  return dumped_file{folder, name.rest().substr(0, end), *date, *time, *milliseconds, *pid,
+  return dumped_file{folder, name.rest().substr(0, end), *date, *time, *milliseconds, pid,
                      *call,  side == "outputs",          replay};
 }
 
@@ -75,7 +75,7 @@ placements place_flashinfer(const std::vector<std::string>& paths) {
                   parts.is_output ? 1 : 0};
     file.origin = parent_of(parts.call_folder);
     if (rank_of_pid.size() > 1) file.rank = rank_of_pid[parts.pid];
-    file.attributes["pid"] = std::to_string(parts.pid);
+    if (parts.pid != 0) file.attributes["pid"] = std::to_string(parts.pid);
   }
   return placed;
 }

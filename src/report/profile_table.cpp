@@ -3,6 +3,7 @@
 #include "core/format.hpp"
 #include "core/text.hpp"
 #include "kernelscope/profile.hpp"
+#include "ops/columns.hpp"
 #include "report/units.hpp"
 
 namespace kernelscope {
@@ -15,19 +16,14 @@ std::string label_of(const profile_row& row) {
   return std::string(2 * static_cast<std::size_t>(std::min(row.depth, most_indent_levels)), ' ') + printable(row.name);
 }
 
-std::size_t characters(const std::string& text) {
-  return static_cast<std::size_t>(std::count_if(text.begin(), text.end(), [](char c) { return (c & 0xC0) != 0x80; }));
-}
-
 }  // namespace
 
 std::string to_string(const profile_report& profile) {
   if (profile.rows.empty()) return "no section was profiled";
   std::size_t width = 4;
-  for (const profile_row& row : profile.rows) width = std::max(width, characters(label_of(row)));
-  const auto line = [width](std::string label, const auto&... cells) {
-    label.append(width - characters(label), ' ');
-    return label + formatted("  {:<6} {:>9} {:>9} {:>9} {:>9} {:>9} {:>9}", cells...);
+  for (const profile_row& row : profile.rows) width = std::max(width, display_width(label_of(row)));
+  const auto line = [width](std::string_view label, const auto&... cells) {
+    return aligned_left(label, width) + formatted("  {:<6} {:>9} {:>9} {:>9} {:>9} {:>9} {:>9}", cells...);
   };
 
   std::string text = line("name", "on", "calls", "total", "mean", "p99", "GFLOP/s", "GB/s");

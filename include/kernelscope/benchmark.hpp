@@ -16,14 +16,14 @@ namespace kernelscope {
 enum class cache_state { cold, warm };
 
 struct benchmark_options {
-  work per_call;
+  work per_call{};
   /// By default cold on a GPU and warm on the CPU.
-  std::optional<cache_state> cache;
+  std::optional<cache_state> cache{};
   /// Whose time is taken. By default the current GPU's, or the CPU's if there is no GPU, or if no stream is given and
   /// the callable enqueues nothing on the null stream.
-  device where;
+  device where{};
   /// Sampling ends when the median's 95% interval is within this fraction of it...
-  double precision = 0.005;
+  double uncertainty = 0.005;
   /// ...or after this long, once there are six samples.
   double max_seconds = 1;
 };
@@ -41,7 +41,7 @@ struct timing {
   /// The interquartile range.
   double spread = 0;
   double min = 0, max = 0;
-  /// Whether `precision` was reached.
+  /// Whether `uncertainty` was reached.
   bool stable = false;
   /// Whether the GPU lowered its clocks for power or heat. Empty if that cannot be known.
   std::optional<bool> throttled;

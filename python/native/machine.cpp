@@ -64,10 +64,10 @@ nb::object timing_fields(const timing& t) {
 
 /// `where` is a GPU's number, or negative for the host.
 nb::object time_calls(const nb::callable& call, double flops, double bytes, const std::string& type,
-                      std::optional<bool> cold, std::optional<int> where, double precision, double max_seconds,
+                      std::optional<bool> cold, std::optional<int> where, double uncertainty, double max_seconds,
                       std::uintptr_t on) {
   benchmark_options options{
-      .per_call = {flops, bytes, parse_dtype(type)}, .precision = precision, .max_seconds = max_seconds};
+      .per_call = {flops, bytes, parse_dtype(type)}, .uncertainty = uncertainty, .max_seconds = max_seconds};
   if (cold) options.cache = *cold ? cache_state::cold : cache_state::warm;
   if (where) options.where = *where < 0 ? device::host() : device::gpu(*where);
   const auto call_with_gil = [&] {

@@ -21,7 +21,7 @@ void require_amount(const char* name, double value) {
 class session {
  public:
   session(const benchmark_options& options, stream on) : options_(options), on_(on) {
-    require_amount("precision", options.precision);
+    require_amount("uncertainty", options.uncertainty);
     require_amount("max_seconds", options.max_seconds);
     require_amount("per_call.flops", options.per_call.flops);
     require_amount("per_call.bytes", options.per_call.bytes);

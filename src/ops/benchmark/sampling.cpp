@@ -21,13 +21,13 @@ class series {
 
   double take(bool interrupted) { return samples_.emplace_back(std::max(watch_.sample(interrupted), shortest_time)); }
 
-  bool is_stable(double precision) const {
+  bool is_stable(double uncertainty) const {
     const distribution found = distribution_of(samples_);
     const double doubt = std::max(found.median - found.median_low, found.median_high - found.median);
-    return doubt <= std::max(precision * found.median, watch_.resolution());
+    return doubt <= std::max(uncertainty * found.median, watch_.resolution());
   }
 
-  timing result(double precision) const {
+  timing result(double uncertainty) const {
     const distribution found = distribution_of(samples_);
     timing made;
     made.samples = static_cast<std::int64_t>(samples_.size());
@@ -37,7 +37,7 @@ class series {
     made.spread = found.upper_quartile - found.lower_quartile;
     made.min = found.min;
     made.max = found.max;
-    made.stable = is_stable(precision);
+    made.stable = is_stable(uncertainty);
     watch_.label(made);
     if (!made.stable) {
       const double doubt = std::max(found.median - found.median_low, found.median_high - found.median);
@@ -71,8 +71,8 @@ void repeat(const std::function<void()>& round, const std::function<bool()>& is_
 
 timing sample_until_stable(stopwatch& watch, const benchmark_options& options, const std::function<double()>& clock) {
   series times(watch);
-  repeat([&] { times.take(false); }, [&] { return times.is_stable(options.precision); }, options.max_seconds, clock);
-  return times.result(options.precision);
+  repeat([&] { times.take(false); }, [&] { return times.is_stable(options.uncertainty); }, options.max_seconds, clock);
+  return times.result(options.uncertainty);
 }
 
 timing_pair sample_in_turn(stopwatch& baseline, stopwatch& candidate, const benchmark_options& options,
@@ -87,11 +87,11 @@ timing_pair sample_in_turn(stopwatch& baseline, stopwatch& candidate, const benc
     ratios.push_back(baseline_first ? first / second : second / first);
   };
   const auto is_stable = [&] {
-    return baseline_times.is_stable(options.precision) && candidate_times.is_stable(options.precision);
+    return baseline_times.is_stable(options.uncertainty) && candidate_times.is_stable(options.uncertainty);
   };
   repeat(round, is_stable, options.max_seconds, clock);
 
-  timing_pair pair{baseline_times.result(options.precision), candidate_times.result(options.precision)};
+  timing_pair pair{baseline_times.result(options.uncertainty), candidate_times.result(options.uncertainty)};
   const distribution found = distribution_of(ratios);
   const double margin =
       1 + baseline.resolution() / pair.baseline.median + candidate.resolution() / pair.candidate.median;

@@ -1,16 +1,23 @@
 import os
 import subprocess
+import sys
 from pathlib import Path
 
 import pytest
 
 ROOT = Path(__file__).resolve().parents[1]
+BUILD = Path(os.environ.get("KERNELSCOPE_TEST_BUILD", ROOT / "build")).resolve()
+
+# The package under test is the build folder's, or else an installed one.
+if (BUILD / "python" / "kernelscope" / "__init__.py").exists():
+    sys.path.insert(0, str(BUILD / "python"))
+    os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [sys.path[0], os.environ.get("PYTHONPATH")]))
 
 
 @pytest.fixture(scope="session")
 def build():
     """The CMake build under test: build/, or the folder in KERNELSCOPE_TEST_BUILD."""
-    return Path(os.environ.get("KERNELSCOPE_TEST_BUILD", ROOT / "build")).resolve()
+    return BUILD
 
 
 @pytest.fixture(scope="session")

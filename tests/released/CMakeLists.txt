@@ -1,0 +1,10 @@
+# One folder for each release, written as its users would write. Add a folder for a new release and leave the others.
+file(GLOB releases CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} v*)
+foreach(release IN LISTS releases)
+  kernelscope_add_test(released_${release}_test ${release}/host.cpp)
+  kernelscope_add_program(released_${release}_recorder ${release}/recorder.cpp)
+  set_target_properties(released_${release}_test released_${release}_recorder PROPERTIES CXX_STANDARD 17)
+  if(NOT KERNELSCOPE_BACKEND STREQUAL "none")
+    kernelscope_add_program(released_${release}_device ${release}/device.cu)
+  endif()
+endforeach()

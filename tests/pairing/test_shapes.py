@@ -206,3 +206,15 @@ def test_steps_of_a_padded_batch_use_their_valid_rows(diff, save, normal):
         name: {"step": step, "valid_rows": rows} for step, (name, rows) in enumerate(zip(run, (3, 3, 1), strict=True))
     }
     assert diff({"x": x}, save(run, details=details), "--strict")["ok"]
+
+
+def test_imaginary_parts_are_not_padding(diff, normal):
+    x = normal(6, 8, 2)
+    assert diff({"x": x[..., 0]}, {"x": x}).fault == ("x", "mismatch")
+
+
+def test_odd_padding_and_swapped_parts_get_notes(diff, normal):
+    q, k, v = normal(3, 5, 16)
+    assert "taken for padding" in diff({"x": q}, {"x": padded(q, 7, 16)}).notes
+    assert "taken for padding" not in diff({"x": q}, {"x": padded(q, 8, 16)}).notes
+    assert "in another order" in diff({"q": q, "k": k, "v": v}, {"qkv": np.hstack([q, v, k])}).notes

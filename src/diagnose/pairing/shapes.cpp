@@ -42,7 +42,8 @@ void add_transposed(const shape_fit& base, const dims& target, std::vector<shape
   const std::size_t limit = fits.size() + most_orders;
   while (std::ranges::next_permutation(order).found && fits.size() < limit) {
     const dims moved = reordered(finer, order);
-    if (moved != coarser && (finer.size() > most_free_axes || !is_regular_reshape(moved, coarser))) continue;
+    if (moved != coarser && (base.pads() || finer.size() > most_free_axes || !is_regular_reshape(moved, coarser)))
+      continue;
     std::vector<int> inverse(order.size());
     for (std::size_t axis = 0; axis < order.size(); ++axis) {
       inverse[static_cast<std::size_t>(order[axis])] = static_cast<int>(axis);

@@ -111,23 +111,25 @@ struct diff_report {
   std::vector<std::string> only_in_reference, only_in_run;
 
   const diff_fault* first_fault() const { return faults.empty() ? nullptr : &faults.front(); }
-  bool ok() const { return faults.empty() && !(strict && !(only_in_reference.empty() && only_in_run.empty())); }
+  bool ok() const {
+    return faults.empty() && (!strict || (!incomplete && only_in_reference.empty() && only_in_run.empty()));
+  }
 };
 
 struct diff_options {
   /// Any difference in value is a fault. NaN equals NaN.
   bool exact = false;
-  /// Unpaired tensors fail the report too.
+  /// Unpaired tensors and incomplete traces fail the report too.
   bool strict = false;
   /// The path of a known-good run at the run's precision, whose errors set the limits. Empty for none.
-  std::string baseline;
+  std::string baseline{};
   /// "FORMAT" or "GLOB=FORMAT": the coarsest format that goes into those tensors. The last match wins.
-  std::vector<std::string> precision;
+  std::vector<std::string> precision{};
   /// The path of a file of pairing rules. Empty for none.
-  std::string map;
-  load_options load;
+  std::string map{};
+  load_options load{};
   /// Called with a stage's name and its parts done and in all, possibly from several threads at once.
-  std::function<void(std::string_view, std::int64_t, std::int64_t)> progress;
+  std::function<void(std::string_view, std::int64_t, std::int64_t)> progress{};
 };
 
 /// Names the first tensor of `run` that is wrong by more than rounding explains. Throws if a file cannot be read, or if

@@ -72,13 +72,19 @@ void apply_baseline(const tensor_set& reference, const pairing& paired, const di
   std::int64_t lacking = 0;
   for (std::size_t i = 0; i < seen.size(); ++i) {
     std::vector<const observation*>& left = by_name[paired.pairs[i].reference_name];
-    if (!left.empty() && left.back()->is == observation::kind::floats) seen[i].baseline = left.back()->measured.levels;
+    // A baseline that is itself garbage would excuse anything.
+    constexpr double most_error = 0.5;
+    if (!left.empty() && left.back()->is == observation::kind::floats &&
+        left.back()->measured.levels[bulk] < most_error)
+      seen[i].baseline = left.back()->measured.levels;
     if (!left.empty()) left.pop_back();
     lacking += seen[i].is == observation::kind::floats && !seen[i].baseline ? 1 : 0;
   }
   if (lacking > 0) {
     report.notes.push_back(
-        {"precision", "", formatted("The baseline lacks {}, judged without it.", counted(lacking, "tensor"))});
+        {"precision", "",
+         formatted("The baseline lacks, or is itself far from the reference in, {}: judged without it.",
+                   counted(lacking, "tensor"))});
   }
 }
 
@@ -98,6 +104,19 @@ void add_pairing_notes(const pairing& paired, diff_report& report) {
   for (const unpaired_tensor& tensor : paired.only_in_reference) report.only_in_reference.push_back(tensor.name);
   for (const unpaired_tensor& tensor : paired.only_in_run) report.only_in_run.push_back(tensor.name);
   for (const std::string& note : paired.notes) report.notes.push_back({"pairing", "", note});
+  const auto pads = [](const tensor_pair& pair) {
+    const auto rows = pair.run_attributes.find(io::trace_key::valid_rows);
+    return rows != pair.run_attributes.end() && !pair.reference_attributes.contains(rows->first) &&
+           !pair.run_shape.empty() && pair.run_shape == pair.reference_shape &&
+           rows->second != std::to_string(pair.run_shape[0]);
+  };
+  if (const auto first = std::ranges::find_if(paired.pairs, pads); first != paired.pairs.end()) {
+    report.notes.push_back(
+        {"unchecked", first->run_name,
+         formatted(
+             "The run declares padding rows that the reference does not, here and in {} in all. They are not compared.",
+             counted(std::ranges::count_if(paired.pairs, pads), "tensor"))});
+  }
   if (paired.order_is_guess && paired.pairs.size() > 1) {
     report.notes.push_back(
         {"order", "", "Neither side records an execution order, so the order is a guess from the names."});
@@ -128,13 +147,13 @@ diff_report diff(const tensor_set& reference, const tensor_set& run, const diff_
   for (std::size_t i = 0; i < seen.size(); ++i) report.tensors.push_back(describe(paired.pairs[i], seen[i]));
   judge(paired.pairs, seen, report);
 
-  const auto checked = [](const observation& each) { return each.is != observation::kind::nothing; };
-  if (report.faults.empty() && std::ranges::none_of(seen, checked)) {
+  const auto checked = [](const diff_tensor& tensor) { return tensor.status != "unchecked"; };
+  if (report.faults.empty() && std::ranges::none_of(report.tensors, checked)) {
     // Empty tensors of one shape are equal, but they say nothing of a run.
     report.notes.push_back({"unchecked", "", "The tensors have no elements, so only their shapes were compared."});
     if (options.exact) return report;
-    fail("diff", "the tensors that pair up between {} and {} have no elements to compare", printable(reference.path),
-         printable(run.path));
+    fail("diff", "the tensors that pair up between {} and {} have no finite elements to compare",
+         printable(reference.path), printable(run.path));
   }
   return report;
 }

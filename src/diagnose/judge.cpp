@@ -11,6 +11,7 @@
 #include "diagnose/divergence.hpp"
 #include "diagnose/finding.hpp"
 #include "diagnose/noise_model.hpp"
+#include "diagnose/sign_flip.hpp"
 #include "diagnose/summaries.hpp"
 #include "diagnose/telltales.hpp"
 #include "diagnose/wording.hpp"
@@ -48,7 +49,10 @@ class walk {
     judged_ = {};
     certain_ = true;
     tensor().error = tensor().expected = NAN;
-    if (!leave_out_diverged()) return mark("diverged");
+    // No near-tie makes a NaN.
+    const bool broken = seen_.measured.nonfinite_errors > 0 && seen_.measured.both_nonfinite == 0;
+    excluded_ = {};
+    if (!broken && !leave_out_diverged()) return mark("diverged");
     if (seen_.is == observation::kind::summaries && !pair().fault) return judge_summaries();
     if (seen_.is == observation::kind::nothing && !pair().fault) return mark("unchecked");
     bool wrong = assess();
@@ -58,6 +62,8 @@ class walk {
       if (const auto tie = pair().fault ? std::nullopt : diverged_.follow(at_, std::max(4 * judged_.expected, rough))) {
         report_.notes.push_back(*tie);
         if (!leave_out_diverged()) return mark("diverged");
+        wrong = assess();
+      } else if (excluded_.empty() && !pair().fault && follow_sign_flip()) {
         wrong = assess();
       }
     }
@@ -104,9 +110,27 @@ class walk {
     if (diverged_.rerouted() && !seen_.measured.is_distribution)
       model_.expect_leak(std::min(seen_.measured.levels[worst_row], 1.0));
     if (!excluded) return false;
+    measure_again();
+    return true;
+  }
+
+  void measure_again() {
     const observation rest = observe(pair(), false, excluded_);
     seen_.measured = rest.measured;
     seen_.differing = rest.differing;
+  }
+
+  bool follow_sign_flip() {
+    if (seen_.is == observation::kind::summaries || noise_so_far_ == 0) return false;
+    std::optional<sign_flip> flip = find_sign_flip(pairs_, all_seen_, at_, judged_.expected);
+    if (!flip) return false;
+    report_.notes.push_back(
+        {"near_tie", pairs_[flip->position].run_name,
+         formatted("Rounding changes the sign of {} near zero, which switches them on or off in {}.",
+                   counted(std::ranges::count(flip->elements.units, true), "element"), pair().run_name)});
+    model_.expect_leak(std::min(seen_.measured.levels[peak], 1.0));
+    excluded_ = std::move(flip->elements);
+    measure_again();
     return true;
   }
 
@@ -150,14 +174,22 @@ class walk {
   }
 
   void accept() {
-    mark("ok");
-    if (report_.faults.empty()) last_good_ = pair().run_name;
+    const bool on_nothing = seen_.measured.both_nonfinite > 0 && seen_.measured.ordinary == 0 && !report_.exact;
+    mark(on_nothing ? "unchecked" : "ok");
+    if (report_.faults.empty() && !on_nothing) last_good_ = pair().run_name;
     if (seen_.is != observation::kind::floats) return;
     // What a fault leaves behind is not noise, even where it is small.
     if (contaminated_.at(at_).error > 0) return;
     model_.learn(seen_, judged_);
     if (judged_.representative) noise_so_far_ = std::max(noise_so_far_, seen_.measured.levels[bulk]);
     if (judged_.even_step && !seen_.declared) note_step();
+    const double stored = inferred_precision(pair().reference_type, pair().run_type, {}).roundoff;
+    if (!seen_.declared && seen_.format.roundoff > stored && seen_.measured.rms > 0 &&
+        noted_formats_.insert(seen_.format.name).second) {
+      note("precision",
+           formatted("This is the first tensor whose bits show {}, in a wider dtype. Such tensors are judged as {}.",
+                     seen_.format.name, seen_.format.name));
+    }
     if (seen_.measured.both_nonfinite > 0 && !noted_nonfinite_) {
       noted_nonfinite_ = true;
       note("nonfinite", formatted("This is the first tensor in which both sides hold NaN or infinity, in {} of {}.",
@@ -269,7 +301,7 @@ class walk {
   bool noted_nonfinite_ = false;
   double noise_so_far_ = 0, inherited_noise_ = 0;
   std::optional<std::string> last_good_;
-  std::set<std::string> patterns_found_;
+  std::set<std::string> patterns_found_, noted_formats_;
   /// By the index of the fault.
   std::map<std::int64_t, std::vector<std::int64_t>> recurrences_;
   int second_looks_ = 0;

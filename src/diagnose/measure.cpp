@@ -38,7 +38,8 @@ void add_maximum(measurement& into, double run_max, std::int64_t count) {
 bool sums_to_one(const cpu::row_extent& row, const operands& pair) {
   if (pair.shape.empty() || pair.shape[pair.shape.size() - 1] < 2) return false;
   const std::int64_t merged = pair.columns / pair.shape[pair.shape.size() - 1];
-  return row.reference_max <= 1 && std::abs(row.reference_sum / static_cast<float>(merged) - 1) < 0.01F;
+  return row.reference_max <= 1 && std::abs(row.run_sum / row.reference_sum - 1) < 0.015F &&
+         std::abs(row.reference_sum / static_cast<float>(merged) - 1) < 0.01F;
 }
 
 chunk_sums measure_rows(const operands& pair, const local_scale& scale, std::int64_t begin, std::int64_t end) {
@@ -74,6 +75,7 @@ chunk_sums measure_rows(const operands& pair, const local_scale& scale, std::int
     counts.levels[worst_row] = std::max<double>(counts.levels[worst_row], level);
     counts.levels[peak] = std::max<double>(counts.levels[peak], error.peak);
     counts.is_distribution = counts.is_distribution && sums_to_one(values.extent, pair);
+    counts.nonzero += static_cast<std::int64_t>(values.extent.nonzero);
     counts.zeroed += static_cast<std::int64_t>(error.zeroed);
     counts.reference_max = std::max<double>(counts.reference_max, values.extent.reference_max);
     add_maximum(counts, values.extent.run_max, static_cast<std::int64_t>(error.at_max));
@@ -92,6 +94,7 @@ void merge(chunk_sums& into, const chunk_sums& part) {
   counts.both_nonfinite += part.counts.both_nonfinite;
   counts.nonfinite_errors += part.counts.nonfinite_errors;
   counts.is_distribution = counts.is_distribution && part.counts.is_distribution;
+  counts.nonzero += part.counts.nonzero;
   counts.zeroed += part.counts.zeroed;
   for (const statistic each : {worst_row, peak}) {
     counts.levels[each] = std::max(counts.levels[each], part.counts.levels[each]);
@@ -140,10 +143,9 @@ measurement conclude(chunk_sums& sums, const operands& pair) {
 }
 
 /// Below this a dtype's steps stop shrinking.
-float smallest_normal(dtype type) {
+float smallest_normal(dtype type, double prescale) {
   const dtype_info format = info(type);
-  if (!is_floating(type) || format.exponent_bits >= 8) return 0;
-  return std::ldexp(1.0F, 1 - format.bias);
+  return is_floating(type) ? static_cast<float>(std::min(std::ldexp(prescale, 1 - format.bias), 1e30)) : 0;
 }
 
 }  // namespace
@@ -166,8 +168,9 @@ local_scale::local_scale(const operands& pair) : squared_columns_(pair.columns +
   for (float& column : squared_columns_) column = std::max(column * to_scale * column * to_scale, 1.0F);
   typical_ = magnitudes.empty() ? run_magnitude : quantile(magnitudes, 0.5);
   // Subnormals are coarse, but a tensor that has underflowed as a whole must not pass.
-  const float coarse =
-      std::min(std::max(smallest_normal(pair.reference.type), smallest_normal(pair.run.type)), 64 * typical_);
+  const float coarse = std::min(
+      std::max(smallest_normal(pair.reference.type, pair.prescale), smallest_normal(pair.run.type, pair.prescale)),
+      64 * typical_);
   least_ = std::max({least_row_share * typical_, coarse, least_scale});
 }
 

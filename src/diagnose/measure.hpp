@@ -48,13 +48,15 @@ struct measurement {
   /// How much the errors favour large elements. It is about 1 for the rounding of a result, and less for noise that is
   /// independent of the result, as quantised operands give.
   double tilt = 0;
-  /// Whether the reference's rows sum to one, as a softmax's do.
+  /// Whether both sides' rows sum to one, as a softmax's do.
   bool is_distribution = true;
   /// Rows with anything to compare, and their length.
   std::int64_t rows = 0, columns = 0;
   /// The first row with a non-finite error, or else the one with the largest errors.
   std::int64_t worst_row_index = 0;
   std::int64_t ordinary = 0, both_nonfinite = 0, nonfinite_errors = 0;
+  /// In the reference.
+  std::int64_t nonzero = 0;
   /// Elements that are zero in the run and far from it in the reference.
   std::int64_t zeroed = 0;
   double reference_max = 0, run_max = 0, typical = 0;

@@ -32,8 +32,8 @@ constexpr double calm_growth = 1.1;
 /// The first norm after a sum that cancels may raise the noise this much more than the limits allow, up to this level.
 constexpr double first_growth = 2.2, most_first_noise = 0.02;
 /// The untraced operations before a tensor may have raised the noise this much more than one operation does, and
-/// a whole first layer twice as much.
-constexpr double untraced_growth = 4;
+/// a whole first layer twice as much, up to this level.
+constexpr double untraced_growth = 4, most_untraced_noise = 0.016;
 /// A softmax turns the absolute errors of its scores, which may be large numbers, into relative ones.
 constexpr double softmax_growth = 40;
 /// Noise beyond this leaves too little of the signal to be called rounding.
@@ -42,12 +42,12 @@ constexpr double most_noise = 0.25;
 /// Whether the error is mostly a factor or an offset, which amplified noise is not.
 bool is_systematic(const measurement& measured) {
   const statistics& levels = measured.levels;
-  return measured.ordinary >= 16 && (levels[gain] > 0.75 * levels[bulk] || levels[offset] > 0.85 * levels[bulk]);
+  return measured.nonzero >= 16 && (levels[gain] > 0.75 * levels[bulk] || levels[offset] > 0.85 * levels[bulk]);
 }
 
 bool is_even(const measurement& measured) {
   const statistics& levels = measured.levels;
-  return measured.ordinary >= 64 && levels[worst_row] < 3 * levels[bulk] && levels[worst_column] < 5 * levels[bulk] &&
+  return measured.nonzero >= 64 && levels[worst_row] < 3 * levels[bulk] && levels[worst_column] < 5 * levels[bulk] &&
          measured.calm_columns > 0.35 * levels[bulk] && levels[peak] < 16 * levels[bulk] &&
          levels[gain] < 0.35 * levels[bulk] && levels[offset] < 0.7 * levels[bulk];
 }
@@ -56,16 +56,26 @@ bool is_even(const measurement& measured) {
 /// result, and is the same in every row.
 bool follows_the_result(const measurement& measured) {
   const statistics& levels = measured.levels;
-  return measured.ordinary >= 1024 && levels[bulk] < 0.05 && measured.tilt > 1.12 &&
+  return measured.nonzero >= 1024 && levels[bulk] < 0.05 && measured.tilt > 1.12 &&
          measured.rough_rows < 1.9 * measured.calm_rows && levels[worst_row] < 1.8 * levels[bulk] &&
          levels[gain] < 0.1 * levels[bulk] && levels[offset] < 0.3 * levels[bulk];
+}
+
+/// Whether undeclared operands are a likely cause of an even step. An engine that uses eight bits keeps its results in
+/// sixteen, or uses them from the first layer on. One that uses four does so in every layer.
+bool may_be_quantised(const observation& seen, bool first_of_role) {
+  constexpr double most_from_16_bits = 3e-3, most_from_8_bits = 0.04;
+  const double level = seen.measured.levels[bulk];
+  if (formats_explaining(level).empty()) return false;
+  if (level <= most_from_16_bits || (first_of_role && seen.role_count > 1)) return true;
+  return level <= most_from_8_bits && seen.format.noise > stored_precision(dtype::f32).noise;
 }
 
 statistics expected_from(const statistics& highest, double noise, const measurement& measured) {
   statistics expected;
   for (int each = 0; each < statistic_count; ++each) expected[each] = std::max(highest[each], ordinary[each] * noise);
   // In a few elements, some noise looks like a factor by chance.
-  expected[gain] = std::max(expected[gain], noise / std::sqrt(std::max<double>(measured.ordinary, 1)));
+  expected[gain] = std::max(expected[gain], measured.nonzero < 16 ? noise : 0);
   return expected;
 }
 
@@ -127,12 +137,15 @@ assessment noise_model::assess(const observation& seen) const {
   double growth = 1;
   if (!is_systematic(measured) && !job.met) growth = std::clamp(most_first_noise / carried, 1.0, first_growth);
   if (!is_systematic(measured) && !job.met && (job.count == 1 || !in_layers_)) {
-    growth = job.count == 1 ? untraced_growth : 2 * untraced_growth;
+    growth = std::clamp(most_untraced_noise / carried, 1.0, job.count == 1 ? untraced_growth : 2 * untraced_growth);
   }
+  // Without many rows, one stray element raises the bulk. A few values with no noise before them are an operation's
+  // own.
+  if (measured.rows < 4 && (levels[peak] > 12 * levels[bulk] || (measured.nonzero < 16 && !noisy_))) growth = 1;
   if (measured.is_distribution) growth = softmax_growth;
   // A few elements may all be small by cancellation, which makes their errors large in proportion.
-  if (highest_[bulk] > 0 && measured.ordinary < 16) growth *= std::pow(100, 1 / std::max<double>(measured.ordinary, 1));
-  result.representative = !measured.is_distribution && measured.ordinary >= 16;
+  if (noisy_ && measured.nonzero < 16) growth *= std::pow(100, 1 / std::max<double>(measured.nonzero, 1));
+  result.representative = !measured.is_distribution && measured.nonzero >= 16;
   const statistics& limits = job.met    ? (job.calm ? calm_limits : amplifier_limits)
                              : job.calm ? first_calm_limits
                                         : unknown_limits;
@@ -166,12 +179,12 @@ assessment noise_model::assess(const observation& seen) const {
                      rise > (job.met && job.calm ? calm_step_rise
                              : result.excess > 1 ? step_rise
                                                  : limits[bulk]);
-  if (result.even_step && seen.declared)
-    result.excess = std::max(result.excess, job.count > 1 ? rise / limits[bulk] : 0);
-  // Quantised operands explain such a step. But nobody gives four bits to one layer and not to those before it.
-  const bool quantised = result.even_step && !seen.declared && measured.tilt < 1.12 &&
-                         !formats_explaining(levels[bulk]).empty() && (levels[bulk] < 0.05 || !job.met);
-  if (quantised) result.excess = 0;
+  if (result.even_step && seen.declared) result.excess = std::max(result.excess, rise / limits[bulk]);
+  if (result.even_step && !seen.declared && !result.coarse_sums && may_be_quantised(seen, !job.met)) result.excess = 0;
+  // Steps that each stay within the limits must not add up to garbage.
+  if (!stepped_ && !result.even_step && !seen.declared && result.representative && leak_ == 0) {
+    result.excess = std::max(result.excess, levels[bulk] / std::max(most_noise, 8 * seen.format.noise));
+  }
   return result;
 }
 
@@ -180,7 +193,7 @@ assessment noise_model::assess_by_baseline(const observation& seen) const {
   for (double& level : good) level *= drift_;
   // Extremes are too much a matter of chance to be set by one other run.
   for (const statistic each : {worst_row, worst_column, peak}) good[each] = std::max(good[each], 0.7 * highest_[each]);
-  const bool few = seen.measured.ordinary < 16;
+  const bool few = seen.measured.nonzero < 16;
   const double noise = std::max({good[bulk], seen.format.noise, few ? 4 * highest_[bulk] : 0});
   statistics expected = expected_from(good, noise, seen.measured);
   for (int each = 0; each < statistic_count; ++each)
@@ -194,6 +207,8 @@ assessment noise_model::assess_by_baseline(const observation& seen) const {
 void noise_model::learn(const observation& seen, const assessment& judged) {
   role& job = roles_[seen.role];
   job.met = true;
+  noisy_ = noisy_ || seen.measured.rms > 0;
+  stepped_ = stepped_ || judged.even_step || seen.declared || seen.format.noise > 0.01;
   in_layers_ = in_layers_ || job.count > 1;
   if (!judged.representative) return;
   raise_to(highest_, seen.measured.levels);

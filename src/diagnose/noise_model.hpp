@@ -56,6 +56,10 @@ class noise_model {
   std::deque<statistics> recent_;
   /// Whether a tensor has come whose role repeats, which shows that the trace points are close together.
   bool in_layers_ = false;
+  /// Whether a step, a declaration or a dtype has shown that formats of eight bits or fewer may be in use.
+  bool stepped_ = false;
+  /// Whether any tensor so far has had an error.
+  bool noisy_ = false;
   double leak_ = 0;
   /// How much noisier than the baseline the run has been.
   double drift_ = 1;

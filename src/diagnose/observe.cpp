@@ -9,6 +9,7 @@
 #include "core/format.hpp"
 #include "core/text.hpp"
 #include "diagnose/summaries.hpp"
+#include "diagnose/value_kinds.hpp"
 #include "io/trace_format.hpp"
 
 namespace kernelscope::diagnose {
@@ -79,7 +80,7 @@ observation observe(const tensor_pair& pair, bool exact, const exclusion& exclud
   const pair_values values = read_valid(pair);
   const operands both(values.reference.view, values.run.view, excluded);
   if (both.size == 0) return seen;
-  if (exact || (!is_floating(pair.reference_type) && !is_floating(pair.run_type))) {
+  if (exact || holds_integers(both)) {
     seen.is = observation::kind::discrete;
     seen.differing = find_differences(both);
     if (seen.differing.count > 0) seen.measured = measure(both);
@@ -87,7 +88,12 @@ observation observe(const tensor_pair& pair, bool exact, const exclusion& exclud
   }
   seen.is = observation::kind::floats;
   seen.measured = measure(both);
-  seen.format = inferred_precision(pair.reference_type, pair.run_type, seen.measured);
+
+  const auto rounded_to = [](const layout& values, dtype stored) {
+    return stored == dtype::f64 && holds_widened_f32(values) ? dtype::f32 : stored;
+  };
+  seen.format = inferred_precision(rounded_to(both.reference, pair.reference_type), rounded_to(both.run, pair.run_type),
+                                   is_constant(both.reference) ? measurement{} : seen.measured);
   seen.format.noise *= std::sqrt(pair.summed_ranks);
   return seen;
 }

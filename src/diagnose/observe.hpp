@@ -17,7 +17,7 @@ struct observation {
   enum class kind : std::uint8_t {
     nothing,    ///< No elements, or shapes that do not fit.
     floats,     ///< `measured` is set.
-    discrete,   ///< Integers or bools on both sides, or any dtypes when equality is asked for. `differing` is set.
+    discrete,   ///< Whole numbers on both sides, or any dtypes when equality is asked for. `differing` is set.
     summaries,  ///< A trace in watch mode kept no values.
   };
   kind is = kind::nothing;

@@ -25,7 +25,7 @@ bool stands_for_minus_infinity(double value) {
 }
 
 double find_prescale(const layout& values) {
-  constexpr std::int64_t samples = 1024;
+  const std::int64_t samples = values.type == dtype::f64 ? 1021 : 31;
   double largest = 0;
   for (std::int64_t i = 0; i < values.size; i += values.size / samples + 1) {
     const double value = decode(values.type, values.code_at(i));
@@ -59,7 +59,7 @@ operands::operands(const tensor_view& reference_view, const tensor_view& run_vie
       columns(row_length(shape)),
       rows((size + columns - 1) / columns),
       excluded(std::move(left_out)) {
-  if (reference.type == dtype::f64 && size > 0) prescale = find_prescale(reference);
+  if (info(reference.type).exponent_bits >= 8 && size > 0) prescale = find_prescale(reference);
 }
 
 element_kind classify_element(double reference, double run) {
@@ -76,7 +76,7 @@ element_kind classify_element(double reference, double run) {
 
 row_reader::row_reader(const operands& source, bool in_order)
     : source_(source),
-      wide_(!cpu::fits_float(source.reference.type) || !cpu::fits_float(source.run.type)),
+      wide_(source.prescale != 1 || !cpu::fits_float(source.reference.type) || !cpu::fits_float(source.run.type)),
       batch_rows_(in_order ? std::clamp<std::int64_t>(source.rows, 1, batch_elements / source.columns + 1) : 1),
       reference_(batch_rows_ * source.columns + cpu::row_padding),
       run_(reference_.size()),

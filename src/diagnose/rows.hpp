@@ -32,7 +32,7 @@ struct operands {
   dims shape;
   std::int64_t size, columns, rows;
   exclusion excluded;
-  /// A power of two that brings f64 values into the range of float. 1 for other dtypes.
+  /// A power of two that brings extreme values well within the range of float. 1 for ordinary ones.
   double prescale = 1;
 };
 

@@ -49,10 +49,11 @@ function showVerdict() {
                           fault.rank === null ? '' : ` on rank ${fault.rank}`),
                   element('p', '', element('b', '', fault.pattern + ': '), fault.measured[0]));
   } else {
-    header.append(element('h1', '', !report.ok ? 'Unpaired tensors fail --strict'
+    header.append(element('h1', '', !report.ok ? 'Missing tensors fail --strict'
                                     : report.incomplete ? 'No fault, as far as an incomplete trace goes' : 'No fault'),
                   element('p', '', `${passed} of ${counted(tensors.length, 'tensor')} ` +
-                                   (report.exact ? 'equal.' : 'within rounding.')));
+                                   (report.exact ? 'equal.' : report.notes.some(note => note.kind === 'noise_step')
+                                        ? 'agree, but only if the step in noise below is intended.' : 'within rounding.')));
   }
   header.append(element('p', 'muted', 'Reference ', code(report.reference), ', run ', code(report.run)));
   document.title = `${fault ? 'Fault at ' + fault.name : header.firstChild.textContent} - kernelscope diff`;

@@ -62,18 +62,21 @@ std::string fault_text(const diff_report& report, const diff_fault& fault, bool 
 
 std::string passing_text(const diff_report& report) {
   const auto passed = std::ranges::count(report.tensors, "ok", &diff_tensor::status);
-  std::string text = formatted("{} {}",
-                               !report.ok()        ? "UNPAIRED tensors fail --strict;"
-                               : report.incomplete ? "OK as far as an INCOMPLETE trace goes:"
-                                                   : "OK:",
-                               counted(passed, "tensor"));
+  std::string text = formatted(
+      "{} {}",
+      !report.ok() ? (report.incomplete ? "An INCOMPLETE trace fails --strict;" : "UNPAIRED tensors fail --strict;")
+      : report.incomplete ? "INCOMPLETE trace, with no fault so far:"
+                          : "OK:",
+      counted(passed, "tensor"));
   if (passed < std::ssize(report.tensors)) text += formatted(" of {}", report.tensors.size());
+  const bool has_step = std::ranges::count(report.notes, "noise_step", &diff_note::kind) > 0;
   const diff_tensor* largest = nullptr;
   for (const diff_tensor& tensor : report.tensors) {
     if (tensor.status == "ok" && tensor.error > (largest == nullptr ? 0 : largest->error)) largest = &tensor;
   }
   text += report.exact ? (passed == 1 ? " is equal" : " are equal")
-                       : formatted(" agree{} within rounding", passed == 1 ? "s" : "");
+                       : formatted(" agree{} {}", passed == 1 ? "s" : "",
+                                   has_step ? "ONLY IF the step in noise below is intended" : "within rounding");
   // A pass must not read as more than it is.
   if (const std::size_t unpaired = report.only_in_reference.size() + report.only_in_run.size(); unpaired > 0) {
     text += formatted("; {} unpaired", unpaired);

@@ -21,6 +21,8 @@ def test_a_missing_empty_or_damaged_file_is_trouble(kernelscope, save, tmp_path,
 def test_nothing_to_compare_is_trouble(kernelscope, save):
     process = kernelscope("diff", save({"a": X, "b": X[:5]}), save({"c": X[:7], "d": X[:9]}), "--exact")
     assert process.returncode == 2 and "no tensors pair up" in process.stderr
+    broken = save({"x": X * np.nan})
+    assert kernelscope("diff", broken, broken).returncode == 2
     empty = save({"x": X[:0]})
     assert kernelscope("diff", empty, empty).returncode == 2
     assert kernelscope("diff", empty, empty, "--exact").returncode == 0

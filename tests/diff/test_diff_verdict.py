@@ -174,3 +174,42 @@ def test_every_simd_level_and_thread_count_agrees_with_numpy(diff, rng):
     for level, threads in (("portable", 3), ("avx2", 1), ("avx512", 2)):
         settings = os.environ | {"KERNELSCOPE_SIMD": level, "KERNELSCOPE_THREADS": str(threads)}
         assert diff(x, run, env=settings)["tensors"][0]["error"] == pytest.approx(expected, rel=5e-3)
+
+
+def test_a_kernel_that_drops_a_tile_is_not_taken_for_int4(diff, rng):
+    a, b = rng.normal(size=(64, 4096)).astype(np.float32), rng.normal(size=(4096, 64)).astype(np.float32)
+    for dtype in (np.float32, bfloat16):
+        assert not diff(a @ b, (a[:, :-32] @ b[:-32]).astype(dtype))["ok"]
+
+
+def test_noise_cannot_creep_up_to_garbage(diff, rng):
+    reference = {f"h{i}": rng.normal(size=(32, 64)) for i in range(40)}
+    noisy = {name: x + rng.normal(0, 0.002 * 1.17**i, x.shape) for i, (name, x) in enumerate(reference.items())}
+    assert not diff(reference, stored_as(noisy, bfloat16))["ok"]
+
+
+def test_a_baseline_of_garbage_excuses_nothing(diff, save, rng):
+    x, garbage, other = rng.normal(size=(3, 32, 64))
+    assert not diff(x, garbage, "--baseline", save({"x": other}))["ok"]
+
+
+@pytest.mark.parametrize(("right", "wrong"), [(256, 255), (4096, 4080), (0.125, 0.109375), (5e37, 2.5e37)])
+def test_few_bits_in_f32_are_no_excuse(diff, right, wrong):
+    assert not diff(np.full((16, 64), right, np.float32), np.full((16, 64), wrong, np.float32))["ok"]
+
+
+def test_f32_dumped_as_f64(diff, rng):
+    x = rng.normal(size=(32, 64))
+    report = diff(x, x.astype(np.float32).astype(np.float64))
+    assert report["ok"] and "f32" in notes(report, "precision")[0]["text"]
+
+
+def test_a_sign_that_rounding_flips_may_switch_a_gradient(diff, rng):
+    z, gradient = rng.normal(size=(2, 32, 64)).astype(np.float32)
+    z[3, 5], gradient[3, 5], gradient[4, 5], z[4, 5] = 1e-4, 2, 2, 1
+    rounded = z.astype(bfloat16)
+    rounded[3, 5] = -1e-4
+    reference, run = ({"z": x, "dz": (gradient * (x > 0)).astype(x.dtype)} for x in (z, rounded))
+    assert notes(report := diff(reference, run), "near_tie") and report["ok"]
+    run["dz"][4, 5] = 0
+    assert not diff(reference, run)["ok"]

@@ -73,7 +73,7 @@ void apply_baseline(const tensor_set& reference, const pairing& paired, const di
   for (std::size_t i = 0; i < seen.size(); ++i) {
     std::vector<const observation*>& left = by_name[paired.pairs[i].reference_name];
     // A baseline that is itself garbage would excuse anything.
-    constexpr double most_error = 0.5;
+    constexpr double most_error = 0.7;
     if (!left.empty() && left.back()->is == observation::kind::floats &&
         left.back()->measured.levels[bulk] < most_error)
       seen[i].baseline = left.back()->measured.levels;

@@ -30,6 +30,8 @@ function(kernelscope_precompile target)
   if(CMAKE_CXX_COMPILER_LAUNCHER OR KERNELSCOPE_BACKEND STREQUAL "hip")
     return()
   endif()
+  # Behind a precompiled header, g++ 12 finds overruns in std::string's own move.
+  target_compile_options(${target} PRIVATE $<$<COMPILE_LANG_AND_ID:CXX,GNU>:-Wno-array-bounds>)
   foreach(header IN LISTS ARGN)
     target_precompile_headers(${target} PRIVATE "$<$<COMPILE_LANGUAGE:CXX>:<${header}$<ANGLE-R>>")
   endforeach()

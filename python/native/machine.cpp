@@ -81,7 +81,7 @@ nb::object time_calls(const nb::callable& call, double flops, double bytes, cons
 
 void synchronize(int device_index, std::uintptr_t on) {
   const nb::gil_scoped_release released;
-  const gpu::device_scope scope(device_index);
+  const device_guard scope(device_index);
   gpu::synchronize(stream_at(on));
 }
 

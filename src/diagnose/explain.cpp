@@ -84,7 +84,7 @@ loaded_tensor on_host(const tensor_view& tensor, stream on) {
   constexpr std::int64_t part = 1 << 20;
   const int bits = info(ready.type()).bits;
   const auto bytes = std::make_shared<std::vector<unsigned char>>(ready.size_bytes());
-  const gpu::device_scope device(ready.device().index());
+  const device_guard device(ready.device().index());
   const gpu::scratch staging(part * sizeof(std::uint64_t));
   const layout source = collapse(ready);
   for (std::int64_t first = 0; first < ready.size(); first += part) {

@@ -44,7 +44,7 @@ std::string turn_off_now(const std::vector<int>& devices) {
 
 device_ring::device_ring(int device, const settings& chosen, std::int64_t direct_steps)
     : device_(device), key_(random_key()), bytes_(sizeof(ring::mailbox) + chosen.ring_bytes + ring::overhang) {
-  const gpu::device_scope scope(device);
+  const device_guard scope(device);
   gpu::load_trace_kernels();
 
   void* memory = mmap(nullptr, bytes_, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
@@ -75,7 +75,7 @@ device_ring::device_ring(int device, const settings& chosen, std::int64_t direct
 }
 
 void device_ring::release() {
-  const gpu::device_scope scope(device_);
+  const device_guard scope(device_);
   if (from_driver_) return gpu::release(gpu::memory_kind::pinned, memory_);
   gpu::unpin(memory_);
   munmap(memory_, bytes_);

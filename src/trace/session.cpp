@@ -51,7 +51,7 @@ session::session(settings chosen, point_table& points, bool reports_at_once, std
 void session::reopen_graph_devices() {
   for (const int device : points_.graph_devices()) {
     try {
-      const gpu::device_scope scope(device);
+      const device_guard scope(device);
       // A replay that is under way would be recorded from its middle.
       gpu::synchronize_device();
       prepare(device, false);
@@ -122,7 +122,7 @@ void session::add_from_host(std::shared_ptr<const point> origin, const tensor_vi
 void session::add_from_device(std::shared_ptr<const point> origin, const tensor_view& tensor, gpu::location where,
                               stream on, const row_count& valid) {
   const int device = where.kind == gpu::memory_kind::device ? where.device : gpu::current_device();
-  const gpu::device_scope scope(device);
+  const device_guard scope(device);
   ring::job work{.source = collapse(tensor),
                  .bytes = origin->bytes(),
                  .direct_steps = direct_steps_,

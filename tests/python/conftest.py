@@ -1,14 +1,8 @@
 import os
 import sys
-from pathlib import Path
 
 import pytest
 
-# The package under test is the build folder's, or else an installed one.
-BUILT = Path(os.environ.get("KERNELSCOPE_TEST_BUILD", Path(__file__).resolve().parents[2] / "build")) / "python"
-if (BUILT / "kernelscope" / "__init__.py").exists():
-    sys.path.insert(0, str(BUILT.resolve()))
-    os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [sys.path[0], os.environ.get("PYTHONPATH")]))
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
 
 

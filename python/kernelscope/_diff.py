@@ -64,6 +64,7 @@ class Report(Printed):
     _json: str = field(compare=False)
     _html: str = field(compare=False)
     ok: bool
+    incomplete: bool
     tensors: tuple[Pair, ...]
     faults: tuple[Fault, ...]
     notes: tuple[Note, ...]

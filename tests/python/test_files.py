@@ -78,6 +78,7 @@ def test_report(tmp_path):
     assert fault.evidence["factor"] == pytest.approx(4, rel=0.01)
     assert (report.tensors[fault.position].status, report.tensors[0].run_dtype) == ("fault", "bf16")
     assert report.only_in_reference == ("4",)
+    assert report.incomplete is False
     assert json.loads(report.to_json())["first_fault"]["name"] == fault.name
     assert "FAULT at 2<b>" in str(report)
     assert "\x1b" not in str(report) + str(fault)

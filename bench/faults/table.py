@@ -2,7 +2,7 @@
 """Makes every set of cases, scores `kernelscope diff` and today's thresholds on them, and prints a Markdown table.
 
 The cases take about 15 GB, and are kept so that a second run only scores them. The trained models need torch,
-transformers, scikit-image and espeak-ng. Seeds below 100 were used for tuning.
+transformers, scikit-image and espeak-ng. No limit was fitted to the seeds below.
 """
 
 from __future__ import annotations
@@ -33,7 +33,7 @@ class Suite:
     name: str
     title: str
     writer: str
-    seeds: int = 1
+    seeds: tuple[int, ...] = (201,)
     held_out: bool = False
 
     def write(self, folder: CaseFolder, rng: np.random.Generator) -> None:
@@ -43,11 +43,11 @@ class Suite:
 
 
 def trained(name: str, held_out: bool = False) -> Suite:
-    return Suite(name, name, "trained.write_trained", held_out=held_out)
+    return Suite(name, name, "trained.write_trained", (101,), held_out)
 
 
 SUITES = (
-    Suite("decoder", "Random decoder: f32, f16, bf16, fp8", "make_faults.write_decoder", seeds=3),
+    Suite("decoder", "Random decoder: f32, f16, bf16, fp8", "make_faults.write_decoder", seeds=(201, 202, 203)),
     Suite("widened", "16 bits dumped as f32", "situations.write_widened"),
     Suite("quantised", "TF32, int8, int4, fp8 in some layers", "situations.write_quantised"),
     Suite("even_noise", "A bug of fp8's size, declared or with a baseline", "situations.write_even_noise"),
@@ -56,9 +56,10 @@ SUITES = (
     Suite("tiny", "Tensors of a few dozen elements", "tiny.write_tiny"),
     Suite("generation", "distilgpt2 generating with a KV cache", "generation.write_generation"),
     Suite("sparse_traces", "Trained models, traced in other ways", "trained.write_sparse_traces"),
-    Suite("quantised_weights", "Trained models with int8 and int4 weights", "trained.write_quantised_weights"),
+    Suite("quantised_weights", "Trained models with int8 and int4 weights", "trained.write_quantised_weights", (101,)),
     *map(trained, ("distilgpt2", "distilbert", "resnet-50", "whisper-tiny", "smollm2", "t5-small")),
-    *(trained(name, held_out=True) for name in ("dinov2-small", "minilm", "wav2vec2")),
+    Suite("wav2vec2", "wav2vec2", "trained.write_trained"),
+    *(trained(name, held_out=True) for name in ("dinov2-small", "minilm", "flan-t5-small", "roberta", "vit")),
 )
 
 
@@ -105,7 +106,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("cases", type=Path, help="the folder that holds the cases")
     parser.add_argument("--program", default="build/bin/kernelscope")
-    parser.add_argument("--seed", type=int, default=101)
+    parser.add_argument("--reseed", type=int, default=0, metavar="N", help="add N to every seed")
     parser.add_argument("--only", nargs="+", choices=[suite.name for suite in SUITES], metavar="SUITE")
     args = parser.parse_args()
 
@@ -117,7 +118,7 @@ def main() -> None:
         everything = []
         for suite in SUITES:
             if suite.held_out == held_out and (not args.only or suite.name in args.only):
-                paths = [make_cases(suite, args.seed + index, args.cases) for index in range(suite.seeds)]
+                paths = [make_cases(suite, seed + args.reseed, args.cases) for seed in suite.seeds]
                 parts = [score_cases(path, [args.program]) for path in paths]
                 lines.append(row(suite.title, parts))
                 everything += parts

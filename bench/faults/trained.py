@@ -63,6 +63,10 @@ def photograph(repository: str, rng: np.random.Generator) -> Inputs:
     return {"pixel_values": (image - 0.45) / 0.225}
 
 
+def patches(repository: str, rng: np.random.Generator) -> Inputs:
+    return photograph(repository, rng) | {"interpolate_pos_encoding": torch.tensor(True)}
+
+
 def speak(rng: np.random.Generator) -> Any:
     sound = subprocess.run(["espeak-ng", "--stdout", str(rng.choice(TEXTS))], capture_output=True, check=True).stdout
     with wave.open(io.BytesIO(sound)) as file:
@@ -112,6 +116,9 @@ MODELS = {
     "dinov2-small": Trained("facebook/dinov2-small", photograph),
     "minilm": Trained("sentence-transformers/all-MiniLM-L6-v2", text),
     "wav2vec2": Trained("facebook/wav2vec2-base-960h", waveform, "AutoModelForCTC"),
+    "flan-t5-small": Trained("google/flan-t5-small", text_pair),
+    "roberta": Trained("FacebookAI/roberta-base", text, "AutoModelForMaskedLM"),
+    "vit": Trained("google/vit-base-patch16-224", patches, "AutoModelForImageClassification"),
 }
 
 

@@ -47,7 +47,7 @@ void guess_tile(const std::vector<std::int64_t>& indices, std::int64_t length, c
     }
   }
   if (!reaches_end) edges = std::gcd(edges, indices.back() + 1);
-  if (edges < 2 * smallest_tile) return;
+  if (edges < 2 * smallest_tile || (edges % 8 != 0 && length % edges != 0)) return;
   how.evidence["tile"] = edges;
   how.guesses.push_back(
       formatted("The edges are multiples of {}: a tile, head or shard may be {} {}s long.", edges, edges, noun));

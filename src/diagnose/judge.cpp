@@ -146,7 +146,17 @@ class walk {
     tensor().expected = judged_.expected;
     certain_ = pair().fault || measured.nonfinite_errors > 0 || judged_.excess > clear_excess ||
                (contaminated_.at(at_).error == 0 && has_telltale(pair(), seen_, judged_, excluded_));
-    return certain_ || judged_.excess > 1;
+    return (certain_ || judged_.excess > 1) && !is_activated_noise();
+  }
+
+  /// Whether the tensor's outstanding errors are spikes that the tensor before it, which passed, had too.
+  bool is_activated_noise() {
+    const statistics& levels = seen_.measured.levels;
+    if (at_ == 0 || pair().fault || seen_.measured.nonfinite_errors > 0 || !report_.faults.empty()) return false;
+    const bool input_passed =
+        report_.tensors[at_ - 1].status == "ok" && all_seen_[at_ - 1].is == observation::kind::floats;
+    return input_passed && levels[peak] > std::max(12 * levels[bulk], 6 * judged_.expected) && judged_.excess > 0.25 &&
+           pairs_[at_ - 1].shape == pair().shape && carries_errors_of(pair(), pairs_[at_ - 1], judged_.expected);
   }
 
   void judge_summaries() {

@@ -21,6 +21,8 @@ constexpr statistics unknown_limits = {5.0, 14.0, 12.0, 24.0, 4.5, 4.5};
 constexpr statistics first_calm_limits = {4.2, 5.0, 6.0, 8.5, 3.0, 4.0};
 constexpr statistics amplifier_limits = {3.0, 5.5, 5.0, 9.0, 3.3, 4.0};
 constexpr statistics calm_limits = {2.6, 3.9, 3.4, 8.0, 2.5, 3.5};
+/// The least limits on the extremes, in a model that makes spikes of its own.
+constexpr statistics spiky_limits = {0, 8.0, 8.0, 16.0, 0, 0};
 /// For a calm role, also above its own earlier tensors and those just before it.
 constexpr statistics local_limits = {3.0, 5.0, 4.5, 9.0, 4.0, 5.0};
 constexpr statistics baseline_limits = {2.0, 3.2, 3.2, 4.5, 2.5, 2.5};
@@ -34,6 +36,10 @@ constexpr double first_growth = 2.2, most_first_noise = 0.02;
 /// The untraced operations before a tensor may have raised the noise this much more than one operation does, and
 /// a whole first layer twice as much, up to this level.
 constexpr double untraced_growth = 4, most_untraced_noise = 0.016;
+/// Attention may spread this share of the worst row's noise over all rows.
+constexpr double spread_share = 0.12;
+/// Once a peak has been this far above the bulk, the model is known to make spikes of its own.
+constexpr double heavy_tail = 30;
 /// A softmax turns the absolute errors of its scores, which may be large numbers, into relative ones.
 constexpr double softmax_growth = 40;
 /// Noise beyond this leaves too little of the signal to be called rounding.
@@ -48,8 +54,8 @@ bool is_systematic(const measurement& measured) {
 bool is_even(const measurement& measured) {
   const statistics& levels = measured.levels;
   return measured.nonzero >= 64 && levels[worst_row] < 3 * levels[bulk] && levels[worst_column] < 5 * levels[bulk] &&
-         measured.calm_columns > 0.35 * levels[bulk] && levels[peak] < 16 * levels[bulk] &&
-         levels[gain] < 0.35 * levels[bulk] && levels[offset] < 0.7 * levels[bulk];
+         measured.calm_columns > (levels[bulk] > 0.04 ? 0.3 : 0.15) * levels[bulk] &&
+         levels[peak] < 16 * levels[bulk] && levels[gain] < 0.35 * levels[bulk] && levels[offset] < 0.7 * levels[bulk];
 }
 
 /// Noise that an operation inherits is independent of its result. Noise from rounding partial sums grows with the
@@ -74,8 +80,8 @@ bool may_be_quantised(const observation& seen, bool first_of_role) {
 statistics expected_from(const statistics& highest, double noise, const measurement& measured) {
   statistics expected;
   for (int each = 0; each < statistic_count; ++each) expected[each] = std::max(highest[each], ordinary[each] * noise);
-  // In a few elements, some noise looks like a factor by chance.
-  expected[gain] = std::max(expected[gain], measured.nonzero < 16 ? noise : 0);
+  // In a few elements, or in one row with a large mean, noise can look like a factor by chance.
+  expected[gain] = std::max(expected[gain], measured.nonzero < 16 || measured.rows < 4 ? noise : 0);
   return expected;
 }
 
@@ -128,10 +134,14 @@ assessment noise_model::assess(const observation& seen) const {
   const measurement& measured = seen.measured;
   const statistics& levels = measured.levels;
   const role& job = roles_[seen.role];
-  // With so few rows there is no median to set rough ones aside.
-  const double carried = std::max(measured.rows < 4 ? highest_rms_ : highest_[bulk], seen.format.noise);
+  // With under four rows there is no median to set rough ones aside.
+  const double spread = is_systematic(measured) ? 0 : spread_share * highest_[worst_row];
+  const double carried = std::max({measured.rows < 4 ? highest_rms_ : highest_[bulk], spread, seen.format.noise});
   assessment result{carried};
-  result.calm = job.calm;
+  const bool spiky = highest_[peak] > heavy_tail * std::max(highest_[bulk], seen.format.noise);
+  result.calm = job.calm && !spiky;
+  // The same errors under another name have passed already.
+  if (levels[bulk] > 0 && std::ranges::find(recent_, levels) != recent_.end()) return {carried, 0, highest_[worst_row]};
   result.expected_row = highest_[worst_row];
 
   double growth = 1;
@@ -146,9 +156,12 @@ assessment noise_model::assess(const observation& seen) const {
   // A few elements may all be small by cancellation, which makes their errors large in proportion.
   if (noisy_ && measured.nonzero < 16) growth *= std::pow(100, 1 / std::max<double>(measured.nonzero, 1));
   result.representative = !measured.is_distribution && measured.nonzero >= 16;
-  const statistics& limits = job.met    ? (job.calm ? calm_limits : amplifier_limits)
-                             : job.calm ? first_calm_limits
-                                        : unknown_limits;
+  statistics limits = job.met    ? (job.calm ? calm_limits : amplifier_limits)
+                      : job.calm ? first_calm_limits
+                                 : unknown_limits;
+  for (const statistic each : {worst_row, worst_column, peak}) {
+    if (spiky) limits[each] = std::max(limits[each], spiky_limits[each]);
+  }
   const double most = std::max(carried, std::min(growth * carried, most_noise / limits[bulk]));
   const double noise = std::clamp(measured.is_distribution ? levels[worst_row] : levels[bulk], carried, most);
 
@@ -161,10 +174,10 @@ assessment noise_model::assess(const observation& seen) const {
   }
   result.excess = excess_over(levels, expected, limits);
   if (!result.representative) result.expected = noise;
-  if (job.met && job.calm && result.representative && leak_ == 0 && measured.rows >= 4) {
+  if (job.met && result.calm && result.representative && leak_ == 0 && measured.rows >= 4) {
     statistics local = job.highest;
     for (const statistics& each : recent_) raise_to(local, each);
-    local = expected_from(local, std::max(local[bulk], seen.format.noise), measured);
+    local = expected_from(local, std::max({local[bulk], spread, seen.format.noise}), measured);
     result.excess = std::max(result.excess, excess_over(levels, local, local_limits));
   }
 
@@ -208,7 +221,7 @@ void noise_model::learn(const observation& seen, const assessment& judged) {
   role& job = roles_[seen.role];
   job.met = true;
   noisy_ = noisy_ || seen.measured.rms > 0;
-  stepped_ = stepped_ || judged.even_step || seen.declared || seen.format.noise > 0.01;
+  stepped_ = stepped_ || judged.even_step || seen.declared || seen.baseline || seen.format.noise > 0.01;
   in_layers_ = in_layers_ || job.count > 1;
   if (!judged.representative) return;
   raise_to(highest_, seen.measured.levels);

@@ -19,7 +19,7 @@ struct assessment {
   bool even_step = false;
   /// Whether the tensor's own rounding is coarser than its format's, as an accumulator's can be.
   bool coarse_sums = false;
-  /// Whether tensors of its role seldom amplify noise.
+  /// Whether neither its role nor the run so far is given to spikes of noise.
   bool calm = false;
   /// Whether it says enough of the noise for later tensors to be judged by it.
   bool representative = true;

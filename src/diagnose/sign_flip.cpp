@@ -12,10 +12,12 @@ std::optional<sign_flip> find_sign_flip(const std::vector<tensor_pair>& pairs, c
   const pair_values values = read_valid(pairs[position]);
   const specimen held(values.reference.view, values.run.view, {noise});
   if (held.is_cropped()) return std::nullopt;
+  const auto changed = [&](std::int64_t i) {
+    return (held.x[i] > 0) != (held.y[i] > 0) || (held.x[i] < 0) != (held.y[i] < 0);
+  };
   std::vector<std::int64_t> switched;
   for (std::int64_t i = 0; i < held.size; ++i) {
-    const bool changed = (held.x[i] > 0) != (held.y[i] > 0) || (held.x[i] < 0) != (held.y[i] < 0);
-    if (changed && std::abs(held.error_at(i)) > std::max(gross, 4 * noise)) switched.push_back(i);
+    if (changed(i) && std::abs(held.error_at(i)) > std::max(gross, 4 * noise)) switched.push_back(i);
   }
   if (switched.empty() || std::ssize(switched) > 1 + held.size / 20) return std::nullopt;
 
@@ -29,8 +31,16 @@ std::optional<sign_flip> find_sign_flip(const std::vector<tensor_pair>& pairs, c
     };
     if (signs.size != held.size || !std::ranges::all_of(switched, flips)) continue;
     sign_flip found{at, {std::vector<bool>(held.size)}};
-    for (std::int64_t i = 0; i < held.size; ++i) found.elements.units[i] = flips(i);
-    return found;
+    std::int64_t flipped = 0, followed = 0;
+    for (std::int64_t i = 0; i < held.size; ++i) {
+      if (!flips(i)) continue;
+      found.elements.units[i] = true;
+      ++flipped;
+      followed += changed(i) ? 1 : 0;
+    }
+    // Among many tensors, one has a flip at any given place. Only the true gate has all its flips followed, and
+    // followed by more than the same small change of sign.
+    if (followed * 10 >= flipped * 9 && std::ssize(switched) * 2 >= flipped) return found;
   }
   return std::nullopt;
 }

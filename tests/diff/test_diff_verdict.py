@@ -213,3 +213,15 @@ def test_a_sign_that_rounding_flips_may_switch_a_gradient(diff, rng):
     assert notes(report := diff(reference, run), "near_tie") and report["ok"]
     run["dz"][4, 5] = 0
     assert not diff(reference, run)["ok"]
+
+
+def test_an_activation_may_expose_the_noise_of_a_large_channel(diff, rng):
+    x = rng.normal(size=(64, 128)).astype(np.float32)
+    x[:, 9] = -100 - 100 * abs(x[:, 9])
+    x[5, 9] = 0.1
+    noisy = x.copy()
+    noisy[5, 9] += 0.8
+    reference, run = ({"x": side, "relu": side.clip(0)} for side in (x, noisy.astype(bfloat16)))
+    assert diff(reference, run)["ok"]
+    run["relu"][5, 10] += 5
+    assert diff(reference, run)["first_fault"]["name"] == "relu"

@@ -38,7 +38,7 @@ def fault_strength(reference: NDArray[Any], clean: NDArray[Any], faulty: NDArray
     if not np.isfinite(faulty).all():
         return MAX_STRENGTH
     noise, error = ((x.astype(np.float64) - reference).ravel() for x in (clean, faulty))
-    ratios = [np.linalg.norm(error, p) / max(np.linalg.norm(noise, p), 1e-30) for p in (2, np.inf)]
+    ratios = [float(np.linalg.norm(error, p)) / max(float(np.linalg.norm(noise, p)), 1e-30) for p in (2, np.inf)]
     return min(float(max(ratios)), MAX_STRENGTH)
 
 

@@ -19,7 +19,7 @@ STEPS = 10
 KINDS = [kind for kind in FAULT_KINDS if kind.name in ("wrong_scale", "sign_flip", "constant_offset", "race")]
 
 
-class Argmax(nn.Module):
+class Argmax(nn.Module):  # type: ignore[misc, unused-ignore]
     def forward(self, logits: torch.Tensor) -> torch.Tensor:
         return logits[:, -1:].argmax(-1)
 

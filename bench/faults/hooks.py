@@ -29,13 +29,13 @@ Operation = Callable[[Any, torch.Tensor, torch.Tensor], torch.Tensor]
 
 
 def without_bias(module: Any, x: torch.Tensor, y: torch.Tensor) -> torch.Tensor:
-    return y - module.bias  # type: ignore[no-any-return]
+    return y - module.bias  # type: ignore[no-any-return, unused-ignore]
 
 
 def without_last_quarter(module: Any, x: torch.Tensor, y: torch.Tensor) -> torch.Tensor:
     x = x.clone()
     x[..., -x.shape[-1] // 4 :] = 0
-    return module.forward(x)  # type: ignore[no-any-return]
+    return module.forward(x)  # type: ignore[no-any-return, unused-ignore]
 
 
 def other_activation(module: Any, x: torch.Tensor, y: torch.Tensor) -> torch.Tensor:
@@ -91,7 +91,7 @@ def tensors_in(name: str, output: object) -> Iterator[tuple[str, torch.Tensor]]:
             yield from tensors_in(f"{name}.{key}", value)
 
 
-class WideProducts(torch.overrides.TorchFunctionMode):
+class WideProducts(torch.overrides.TorchFunctionMode):  # type: ignore[misc, unused-ignore]
     """Computes f16 products in f32 and rounds once, as GPUs do. Most processors' own f16 kernels are very slow."""
 
     def __torch_function__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:

@@ -26,7 +26,7 @@ def to_tf32(x: Array) -> Array:
 def to_integers(weight: Array, largest: int, group: int) -> Array:
     groups = weight.reshape(-1, group, weight.shape[1])
     step = np.maximum(np.abs(groups).max(1, keepdims=True), 1e-12) / np.float32(largest)
-    return (np.round(groups / step) * step).reshape(weight.shape)  # type: ignore[no-any-return]
+    return (np.round(groups / step) * step).reshape(weight.shape)  # type: ignore[no-any-return, unused-ignore]
 
 
 @dataclass(frozen=True)
@@ -194,7 +194,7 @@ def write_quantised(folder: CaseFolder, rng: np.random.Generator) -> None:
 
 def add_even_noise(x: Array, severity: float, rng: np.random.Generator) -> Array:
     size = np.sqrt(np.mean(x * x, 1, keepdims=True))
-    return x + (0.033 * size * rng.normal(size=x.shape)).astype(np.float32)  # type: ignore[no-any-return]
+    return x + (0.033 * size * rng.normal(size=x.shape)).astype(np.float32)  # type: ignore[no-any-return, unused-ignore]
 
 
 def write_even_noise(folder: CaseFolder, rng: np.random.Generator) -> None:

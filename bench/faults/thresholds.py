@@ -45,7 +45,7 @@ TESTS: dict[str, Callable[[Values, Values, str], bool]] = {
 def first_failures(case: Path) -> dict[str, str | None]:
     """Masks are left out, as a person would leave them out."""
     found: dict[str, str | None] = dict.fromkeys(TESTS)
-    files: list[Any] = [safe_open(case / f"{role}.safetensors", "np") for role in ("reference", "run")]  # type: ignore[no-untyped-call]
+    files: list[Any] = [safe_open(case / f"{role}.safetensors", "np") for role in ("reference", "run")]
     for name in json.loads(files[0].metadata()["kernelscope.order"]):
         reference, run = (file.get_tensor(name) for file in files)
         x, y = reference.astype(np.float64).ravel(), run.astype(np.float64).ravel()

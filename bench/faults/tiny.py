@@ -69,7 +69,7 @@ def write_tiny(folder: CaseFolder, rng: np.random.Generator) -> None:
     for _ in range(NETWORKS):
         width = int(rng.choice([20, 24, 36, 48]))
         x = rng.normal(size=(1, width))
-        weights = [rng.normal(0, 1.2 * width**-0.5, (width, width)) for _ in range(DEPTH)]
+        weights: list[Array] = [rng.normal(0, 1.2 * width**-0.5, (width, width)) for _ in range(DEPTH)]
         reference = stored_as(run(x, weights, np.float64), np.float32)
         for name in ("f32", "f16", "bf16"):
             clean = run(x, weights, PRECISIONS[name].storage)

@@ -17,8 +17,8 @@ from cases import Answer, CaseFolder
 from hooks import DTYPES, Job, Subject, faulty_runs, trace
 from situations import to_integers
 
-transformers.logging.disable_progress_bar()  # type: ignore[no-untyped-call]
-transformers.logging.set_verbosity_error()  # type: ignore[no-untyped-call]
+transformers.logging.disable_progress_bar()  # type: ignore[no-untyped-call, unused-ignore]
+transformers.logging.set_verbosity_error()  # type: ignore[no-untyped-call, unused-ignore]
 
 TEXTS = (
     "The lighthouse keeper climbed the stairs at dusk, trimmed the wick, and wrote in his log that the wind had "
@@ -81,7 +81,7 @@ def waveform(repository: str, rng: np.random.Generator) -> Inputs:
 
 
 def spectrogram(repository: str, rng: np.random.Generator) -> Inputs:
-    extractor = transformers.AutoFeatureExtractor.from_pretrained(repository)  # type: ignore[no-untyped-call]
+    extractor = transformers.AutoFeatureExtractor.from_pretrained(repository)
     features = extractor(speak(rng), sampling_rate=SAMPLE_RATE, return_tensors="pt").input_features
     return {
         "input_features": features[..., : 2 * WHISPER_POSITIONS],

@@ -97,6 +97,7 @@ box enclose(const specimen& pair, const std::function<bool(std::int64_t)>& marke
 std::string describe(const box& part, const specimen& pair, explanation& how) {
   add_bounds(part, pair, how);
   std::vector<const box::side*> sides;
+  sides.reserve(part.sides.size());
   for (const box::side& side : part.sides) sides.push_back(&side);
   std::ranges::sort(sides, std::greater(), [](const box::side* side) { return side->cut.inner; });
   std::string text;

@@ -45,7 +45,8 @@ differences scan(const operands& pair, std::int64_t begin, std::int64_t end) {
     cpu::decode(pair.run, first, count, y);
     if (!may_round && std::memcmp(x, y, count * sizeof(double)) == 0) continue;
     for (std::int64_t i = 0; i < count; ++i) {
-      const bool same = may_round ? same_value(pair, first + i) : x[i] == y[i] || (x[i] != x[i] && y[i] != y[i]);
+      const bool same =
+          may_round ? same_value(pair, first + i) : x[i] == y[i] || (std::isnan(x[i]) && std::isnan(y[i]));
       if (same || pair.excluded.holds(first + i)) continue;
       if (found.count++ == 0) found.first = first + i;
       if (const double step = std::abs(y[i] - x[i]); std::isfinite(step)) found.largest = std::max(found.largest, step);

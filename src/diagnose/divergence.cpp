@@ -24,7 +24,7 @@ std::optional<exclusion> divergence::advance(std::int64_t position) {
   const tensor_pair& pair = pairs_[position];
   if (seen_[position].is == observation::kind::nothing || seen_[position].is == observation::kind::summaries)
     return exclusion{};
-  const exclusion excluded = tokens_.within(read_valid(pair).run.view.shape());
+  exclusion excluded = tokens_.within(read_valid(pair).run.view.shape());
   if (excluded.empty()) return excluded;
   if (among_experts_ && element_count(pair.shape) > 2 * element_count(pairs_[*router_].shape)) among_experts_ = false;
   return std::ranges::count(excluded.units, false) == 0 ? std::nullopt : std::optional(excluded);

@@ -34,8 +34,6 @@ void set_current_device(int device);
 void require_a_device(const char* operation);
 void require_device(const char* operation, int index);
 
-using device_scope = device_guard;
-
 /// Pinned memory is mapped: every device reaches it at its host address. Allocation is safe during a graph capture.
 void* allocate(memory_kind kind, std::size_t bytes);
 void release(memory_kind kind, void* pointer) noexcept;

@@ -56,6 +56,7 @@ def machine(kernelscope):
     return found
 
 
+@pytest.mark.gpu
 def test_facts_agree_with_nvidia_smi(machine):
     fields = "name,pci.bus_id,compute_cap,clocks.max.sm,driver_version,memory.total"
     for device in machine["devices"]:
@@ -87,6 +88,7 @@ print(json.dumps({
 """
 
 
+@pytest.mark.gpu
 def test_facts_agree_with_pytorch_for_a_device_chosen_by_uuid(kernelscope, machine):
     needs(importlib.util.find_spec("torch"), "PyTorch")
     uuid = machine["devices"][-1]["uuid"]

@@ -23,8 +23,14 @@ def benchmarks(build: Path) -> dict[str, list[list[str]]]:
     def script(name: str, *arguments: object) -> list[str]:
         return [sys.executable, str(HERE / name), *map(str, arguments)]
 
+    program = build / "bin" / "kernelscope"
     return {
-        "cpu": [*programs("cpp"), script("cpu_peers.py", "--", build / "bin" / "kernelscope")],
+        "cpu": [
+            *programs("cpp"),
+            script("cpu_peers.py", "--", program),
+            script("long_trace.py", program),
+            script("pairing.py", program),
+        ],
         "gpu": [
             *programs("cu"),
             script("torch_peers.py"),

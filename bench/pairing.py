@@ -93,7 +93,6 @@ def main() -> None:
     parser.add_argument("program", type=Path)
     parser.add_argument("--counts", type=int, nargs="+", default=[10_000, 100_000])
     args = parser.parse_args()
-    print(f"{'case':<20}{'tensors':>9}{'paired':>9}{'CPU s':>8}{'peak MiB':>10}")
     for count in args.counts:
         rng = np.random.default_rng(0)
         values = rng.standard_normal((count, *SHAPE), np.float32)
@@ -104,7 +103,9 @@ def main() -> None:
                 same_names(reference, values)
                 write(run, rounded)
                 paired, seconds, peak = measure(args.program, reference, run)
-            print(f"{case:<20}{count:>9}{paired:>9}{seconds:>8.2f}{peak:>10.0f}", flush=True)
+            name = f"diff of {count} tensors, {case}, {paired} paired"
+            print(json.dumps({"name": f"{name}: CPU time", "value": seconds, "unit": "s"}))
+            print(json.dumps({"name": f"{name}: peak memory", "value": peak, "unit": "MiB"}), flush=True)
 
 
 if __name__ == "__main__":

@@ -2,7 +2,7 @@
 # What ./run and CI install, and how. Sourced from the repository's root.
 
 build_packages=(g++ cmake ninja-build libhwy-dev libfmt-dev libcli11-dev nlohmann-json3-dev zlib1g-dev)
-test_packages=(libgtest-dev python3-dev python3-venv clang pkg-config git openmpi-bin libopenmpi-dev)
+test_packages=(make libgtest-dev python3-dev python3-venv clang pkg-config git openmpi-bin libopenmpi-dev)
 
 # Without dpkg there is nothing to ask, and CMake names what is missing.
 need_packages() {

@@ -4,7 +4,8 @@ import resource
 import numpy as np
 import pytest
 import safetensors.numpy
-import torch
+
+torch = pytest.importorskip("torch")
 
 
 @pytest.fixture

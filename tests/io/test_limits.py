@@ -12,7 +12,8 @@ from unittest import mock
 import numpy as np
 import pytest
 import safetensors.numpy
-import torch
+
+torch = pytest.importorskip("torch")
 
 PAST_4_GIB = 2**32 + 4096
 TAIL = np.arange(1, 9, dtype="u1")

@@ -5,8 +5,9 @@ import ml_dtypes
 import numpy as np
 import pytest
 import safetensors.numpy
-import safetensors.torch
-import torch
+
+torch = pytest.importorskip("torch")
+safetensors_torch = pytest.importorskip("safetensors.torch")
 
 ENTRY = {"dtype": "U8", "shape": [4], "data_offsets": [0, 4]}
 
@@ -83,7 +84,7 @@ def test_strided_views_of_mixed_dtypes_are_saved_in_order(tmp_path, load):
     }
     torch.save(tensors, tmp_path / "x.pt")
     load(tmp_path / "x.pt", save=tmp_path / "y.safetensors")
-    torch.testing.assert_close(safetensors.torch.load_file(tmp_path / "y.safetensors"), tensors, rtol=0, atol=0)
+    torch.testing.assert_close(safetensors_torch.load_file(tmp_path / "y.safetensors"), tensors, rtol=0, atol=0)
     assert load(tmp_path / "y.safetensors").names == list(tensors)
 
 

@@ -9,7 +9,8 @@ from unittest import mock
 import ml_dtypes
 import numpy as np
 import pytest
-import torch
+
+torch = pytest.importorskip("torch")
 
 every_container = pytest.mark.parametrize(
     "options",

@@ -4,7 +4,6 @@ import os
 import re
 import shutil
 import subprocess
-import tarfile
 from pathlib import Path
 
 import pytest
@@ -52,8 +51,7 @@ def unpacked(build, tmp_path_factory):
     folder = tmp_path_factory.mktemp("archive")
     output("cpack", "--config", build / "CPackConfig.cmake", "-B", folder)
     (archive,) = folder.glob("*.tar.gz")
-    with tarfile.open(archive) as tar:
-        tar.extractall(folder, filter="tar")
+    output("tar", "xf", archive, "-C", folder)
     return folder / archive.name.removesuffix(".tar.gz")
 
 
@@ -113,4 +111,4 @@ def test_each_host_header_compiles_alone(compiler):
         flags = ["-std=c++17", "-Wall", "-Wextra", "-Werror", "-fsyntax-only", f"-I{ROOT}/include"]
         output(compiler, *flags, "-xc++", "-", input=f"#include <kernelscope/{header.name}>\n")
     gathered = set(re.findall(r"kernelscope/(\w+\.hpp)", (ROOT / "include/kernelscope/kernelscope.hpp").read_text()))
-    assert {header.name for header in headers} - gathered == {"kernelscope.hpp", "testing.hpp"}
+    assert {header.name for header in headers} - gathered == {"kernelscope.hpp"}

@@ -46,7 +46,8 @@ def test_python_example_runs(code, build, tmp_path):
 
 
 def test_links_lead_somewhere():
-    links = [(page, link) for page in PAGES for link in re.findall(r"\]\((?!https?:)([^)#]+)", page.read_text())]
+    prose = {page: re.sub(r"```.*?```|`[^`]*`", "", page.read_text(), flags=re.S) for page in PAGES}
+    links = [(page, link) for page in PAGES for link in re.findall(r"\]\((?!https?:)([^)#]+)", prose[page])]
     assert links
     assert [(page.name, link) for page, link in links if not (page.parent / link).exists()] == []
 

@@ -5,6 +5,7 @@ It needs 17 GiB of disk under TMPDIR, and as much free memory for the figures to
 
 import argparse
 import json
+import os
 import statistics
 import subprocess
 import tempfile
@@ -33,6 +34,11 @@ def write_trace(path: Path, dtype: str, values: bytes, count: int) -> None:
         file.write(len(text).to_bytes(8, "little") + text)
         for _ in names:
             file.write(values)
+        # Pages that were read map more slowly than pages just written, and a long file may not stay cached while it is
+        # written. So both lengths are read back from the disk, by a first run that is not counted.
+        file.flush()
+        os.fsync(file.fileno())
+        os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
 
 
 def seconds_and_heap(command: list[str]) -> tuple[float, float]:
@@ -59,8 +65,7 @@ def main() -> None:
             reference, run = Path(folder, "reference.safetensors"), Path(folder, "run.safetensors")
             write_trace(reference, "F32", values.tobytes(), count)
             write_trace(run, "BF16", values.astype(ml_dtypes.bfloat16).tobytes(), count)
-            subprocess.run(["sync", reference, run], check=True)
-            runs = [seconds_and_heap([args.program, "diff", str(reference), str(run)]) for _ in range(3)]
+            runs = [seconds_and_heap([args.program, "diff", str(reference), str(run)]) for _ in range(6)][1:]
         results.append([statistics.median(column) for column in zip(*runs, strict=True)])
     for (name, unit), usual, long in zip((("time", "s"), ("heap", "MiB")), *results, strict=True):
         figure = {"name": f"diff of 15 GiB, {name}", "value": long, "unit": unit}

@@ -5,8 +5,8 @@
 
 #include <algorithm>
 #include <cstdio>
-#include <cstdlib>
 
+#include "core/environment.hpp"
 #include "core/format.hpp"
 
 namespace kernelscope::cli {
@@ -17,10 +17,7 @@ constexpr std::chrono::milliseconds between_draws(100);
 constexpr int bar_width = 30;
 constexpr const char* erase_line = "\r\x1b[K";
 
-bool can_draw() {
-  const char* terminal = std::getenv("TERM");
-  return isatty(STDERR_FILENO) != 0 && (terminal == nullptr || std::string_view(terminal) != "dumb");
-}
+bool can_draw() { return isatty(STDERR_FILENO) != 0 && environment_value("TERM") != "dumb"; }
 
 /// A job in the background would draw over what its owner is typing.
 bool in_background() {

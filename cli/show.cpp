@@ -8,9 +8,9 @@
 #include <memory>
 
 #include "command.hpp"
+#include "core/environment.hpp"
 #include "core/format.hpp"
 #include "core/text.hpp"
-#include "ops/list_text.hpp"
 #include "progress.hpp"
 
 namespace kernelscope::cli {

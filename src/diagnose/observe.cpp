@@ -1,7 +1,6 @@
 #include "diagnose/observe.hpp"
 
 #include <atomic>
-#include <charconv>
 #include <cmath>
 #include <unordered_map>
 
@@ -23,16 +22,12 @@ void drop_padding(const tensor_pair& pair, const std::map<std::string, std::stri
                   pair_values& values) {
   const auto declared = attributes.find(io::trace_key::valid_rows);
   if (declared == attributes.end() || stored.empty()) return;
-  const std::string& text = declared->second;
-  std::int64_t valid = 0;
-  const auto [end, problem] = std::from_chars(text.data(), text.data() + text.size(), valid);
-  if (problem != std::errc() || end != text.data() + text.size() || valid < 0) {
-    fail("diff", "{} has \"{}\" for its valid rows", printable(pair.run_name), printable(text));
-  }
+  const std::optional<std::int64_t> rows = whole_number(declared->second);
+  if (!rows) fail("diff", "{} has \"{}\" for its valid rows", printable(pair.run_name), printable(declared->second));
   int axis = 0;
   while (axis < pair.shape.size() && pair.shape[axis] == 1 && stored[0] != 1) ++axis;
   if (axis == pair.shape.size() || pair.shape[axis] != stored[0]) return;
-  valid = std::min(valid, values.run.view.shape()[axis]);
+  const std::int64_t valid = std::min(*rows, values.run.view.shape()[axis]);
   values.reference.view = values.reference.view.slice(axis, 0, valid);
   values.run.view = values.run.view.slice(axis, 0, valid);
 }
@@ -41,7 +36,7 @@ void drop_padding(const tensor_pair& pair, const std::map<std::string, std::stri
 std::string role_of(const std::string& name) {
   std::string role;
   for (const char letter : name) {
-    if ((letter < '0' || letter > '9') && letter != '#') role += letter;
+    if (!is_digit(letter) && letter != '#') role += letter;
   }
   return role;
 }

@@ -5,6 +5,7 @@
 #include <cstring>
 #include <unordered_map>
 
+#include "core/text.hpp"
 #include "io/json.hpp"
 #include "io/refusal.hpp"
 #include "io/stored_array.hpp"
@@ -128,13 +129,11 @@ void name_axes(stored_tensor& tensor, const std::string& json) {
   };
 }
 
-void check_count(const stored_tensor& tensor, const char* key, std::uint64_t most) {
+void check_count(const stored_tensor& tensor, const char* key, std::int64_t most) {
   const auto attribute = tensor.attributes.find(key);
   if (attribute == tensor.attributes.end()) return;
   const std::string& text = attribute->second;
-  constexpr std::size_t most_digits = 18;
-  const bool digits = !text.empty() && text.find_first_not_of("0123456789") == std::string::npos;
-  if (!digits || text.size() > most_digits || std::stoull(text) > most) {
+  if (const auto count = whole_number(text); !count || *count > most) {
     refuse("its {} is {}; expected a whole number up to {}", key, quoted_excerpt(text), most);
   }
 }

@@ -1,10 +1,10 @@
 #include "io/trace_folder.hpp"
 
 #include <algorithm>
-#include <charconv>
 #include <filesystem>
 #include <iterator>
 
+#include "core/text.hpp"
 #include "io/json.hpp"
 #include "io/order.hpp"
 #include "io/refusal.hpp"
@@ -24,11 +24,8 @@ std::string value_of(const metadata& values, const char* key) {
 
 std::int64_t count_of(const metadata& values, const char* key) {
   const std::string text = value_of(values, key);
-  std::int64_t count = 0;
-  const auto [end, problem] = std::from_chars(text.data(), text.data() + text.size(), count);
-  if (!text.empty() && (problem != std::errc{} || end != text.data() + text.size() || count < 0)) {
-    refuse("{} is {}; expected a whole number", key, quoted_excerpt(text));
-  }
+  const std::int64_t count = text.empty() ? 0 : parse_integer(text).value_or(-1);
+  if (count < 0) refuse("{} is {}; expected a whole number", key, quoted_excerpt(text));
   return count;
 }
 

@@ -1,7 +1,5 @@
 #include "ops/list_text.hpp"
 
-#include <charconv>
-
 namespace kernelscope {
 
 std::vector<std::string_view> split_list(std::string_view text, char separator) {
@@ -15,13 +13,6 @@ std::vector<std::string_view> split_list(std::string_view text, char separator) 
     if (end == std::string_view::npos) return items;
     text.remove_prefix(end + 1);
   }
-}
-
-std::optional<std::int64_t> parse_integer(std::string_view text) {
-  std::int64_t number = 0;
-  const auto [end, problem] = std::from_chars(text.data(), text.data() + text.size(), number);
-  if (problem != std::errc() || end != text.data() + text.size()) return std::nullopt;
-  return number;
 }
 
 }  // namespace kernelscope

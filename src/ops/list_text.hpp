@@ -1,7 +1,5 @@
 #pragma once
 
-#include <cstdint>
-#include <optional>
 #include <string_view>
 #include <vector>
 
@@ -11,8 +9,5 @@ namespace kernelscope {
 
 /// At least one item, each without the spaces around it.
 std::vector<std::string_view> split_list(std::string_view text, char separator);
-
-/// Unset unless all of the text is one decimal integer that fits.
-std::optional<std::int64_t> parse_integer(std::string_view text);
 
 }  // namespace kernelscope

@@ -6,6 +6,7 @@
 #include <ostream>
 
 #include "backend/placement.hpp"
+#include "core/environment.hpp"
 #include "core/format.hpp"
 #include "core/text.hpp"
 #include "kernelscope/summarize.hpp"

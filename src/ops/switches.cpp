@@ -1,9 +1,9 @@
 #include "ops/switches.hpp"
 
 #include <algorithm>
-#include <cstdlib>
 #include <limits>
 
+#include "core/environment.hpp"
 #include "core/format.hpp"
 #include "core/text.hpp"
 #include "ops/list_text.hpp"
@@ -34,11 +34,6 @@ std::optional<int> number_in(const char* variable) {
 }
 
 }  // namespace
-
-std::string_view environment_value(const char* variable) {
-  const char* value = std::getenv(variable);
-  return value == nullptr ? "" : value;
-}
 
 launcher_rank rank_from_launcher() {
   for (const launcher& variables : launchers) {

@@ -62,7 +62,4 @@ struct switches {
   static switches from_environment();
 };
 
-/// Empty for a variable that is not set.
-std::string_view environment_value(const char* variable);
-
 }  // namespace kernelscope

@@ -6,7 +6,6 @@
 #include "core/format.hpp"
 #include "core/text.hpp"
 #include "io/trace_folder.hpp"
-#include "ops/list_text.hpp"
 
 namespace kernelscope::report {
 namespace {

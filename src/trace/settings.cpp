@@ -6,10 +6,10 @@
 #include <charconv>
 
 #include "backend/ring/protocol.hpp"
+#include "core/environment.hpp"
 #include "core/format.hpp"
 #include "core/text.hpp"
 #include "io/trace_format.hpp"
-#include "ops/list_text.hpp"
 
 namespace kernelscope::recording {
 namespace {

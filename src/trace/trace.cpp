@@ -5,6 +5,7 @@
 #include <cstdlib>
 #include <mutex>
 
+#include "core/environment.hpp"
 #include "core/format.hpp"
 #include "trace/crash_guard.hpp"
 #include "trace/session.hpp"

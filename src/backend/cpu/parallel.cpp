@@ -4,30 +4,29 @@
 
 #include <algorithm>
 #include <atomic>
-#include <cstdlib>
 #include <exception>
 #include <mutex>
 #include <system_error>
 #include <thread>
 #include <vector>
 
+#include "core/environment.hpp"
 #include "core/format.hpp"
 #include "core/text.hpp"
 
 namespace kernelscope::cpu {
 namespace {
 
-constexpr long most_threads = 1024;
+constexpr int most_threads = 1024;
 
 thread_local bool inside_task = false;
 
 }  // namespace
 
 int thread_count() {
-  if (const char* setting = std::getenv("KERNELSCOPE_THREADS"); setting != nullptr && *setting != '\0') {
-    char* end = nullptr;
-    const long count = std::strtol(setting, &end, 10);
-    if (*end != '\0' || count < 1 || count > most_threads) {
+  if (const std::string_view setting = environment_value("KERNELSCOPE_THREADS"); !setting.empty()) {
+    const std::int64_t count = parse_integer(setting).value_or(0);
+    if (count < 1 || count > most_threads) {
       fail("KERNELSCOPE_THREADS", "\"{}\"; expected a number from 1 to {}", printable(setting), most_threads);
     }
     return static_cast<int>(count);

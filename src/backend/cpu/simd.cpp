@@ -1,9 +1,9 @@
 #include "backend/cpu/simd.hpp"
 
 #include <algorithm>
-#include <cstdlib>
 #include <string_view>
 
+#include "core/environment.hpp"
 #include "core/format.hpp"
 #include "core/text.hpp"
 
@@ -25,10 +25,10 @@ simd_level supported_simd() {
 }
 
 simd_level allowed_simd() {
-  const char* setting = std::getenv("KERNELSCOPE_SIMD");
-  if (setting == nullptr || *setting == '\0') return simd_level::avx512;
+  const std::string_view setting = environment_value("KERNELSCOPE_SIMD");
+  if (setting.empty()) return simd_level::avx512;
   for (const simd_level level : {simd_level::portable, simd_level::avx2, simd_level::avx512}) {
-    if (std::string_view(setting) == name_of(level)) return level;
+    if (setting == name_of(level)) return level;
   }
   fail("KERNELSCOPE_SIMD", "\"{}\"; expected portable, avx2 or avx512", printable(setting));
 }

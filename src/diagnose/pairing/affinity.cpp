@@ -4,6 +4,7 @@
 #include <bit>
 #include <cmath>
 
+#include "core/text.hpp"
 #include "diagnose/pairing/names.hpp"
 
 namespace kernelscope::diagnose::lineup {

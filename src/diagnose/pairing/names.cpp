@@ -2,12 +2,11 @@
 
 #include <algorithm>
 #include <array>
-#include <charconv>
+
+#include "core/text.hpp"
 
 namespace kernelscope::diagnose::lineup {
 namespace {
-
-constexpr std::size_t most_digits = 18;
 
 /// What wrappers put in front of a name: torch.compile, DistributedDataParallel, a model class around its body.
 constexpr std::string_view wrapper_words[] = {"model", "module", "transformer", "orig", "mod", "base", "language"};
@@ -25,8 +24,6 @@ constexpr fused_word fused_words[] = {
     {"w 13", {"w 1", "w 3"}},    {"query key value", {"query", "key", "value"}},
 };
 
-bool is_digit(char letter) { return letter >= '0' && letter <= '9'; }
-
 /// Bytes outside ASCII count as letters, so that names in other scripts stay distinct.
 bool is_letter(char letter) {
   return (letter >= 'a' && letter <= 'z') || (letter >= 'A' && letter <= 'Z') || (letter & 0x80) != 0;
@@ -38,17 +35,6 @@ bool is_among(const std::string& word, const std::string_view (&words)[Count]) {
 }
 
 }  // namespace
-
-std::size_t leading_digits(std::string_view text) {
-  return static_cast<std::size_t>(std::ranges::find_if_not(text, is_digit) - text.begin());
-}
-
-std::optional<std::int64_t> whole_number(std::string_view text) {
-  if (text.empty() || text.size() > most_digits || leading_digits(text) != text.size()) return std::nullopt;
-  std::int64_t value = 0;
-  std::from_chars(text.data(), text.data() + text.size(), value);
-  return value;
-}
 
 numbered_name split_numbers(std::string_view name) {
   numbered_name result;

@@ -1,18 +1,11 @@
 #pragma once
 
 #include <cstdint>
-#include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
 
 namespace kernelscope::diagnose::lineup {
-
-/// Digits only, and few enough that sums of two cannot overflow.
-std::optional<std::int64_t> whole_number(std::string_view text);
-
-/// The length of the run of digits that the text starts with.
-std::size_t leading_digits(std::string_view text);
 
 struct numbered_name {
   /// The name with a NUL in place of each number.

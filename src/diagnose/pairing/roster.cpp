@@ -7,6 +7,7 @@
 #include <utility>
 
 #include "core/format.hpp"
+#include "core/text.hpp"
 #include "diagnose/pairing/names.hpp"
 #include "io/trace_format.hpp"
 

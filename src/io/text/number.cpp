@@ -5,6 +5,8 @@
 #include <limits>
 #include <string>
 
+#include "core/text.hpp"
+
 namespace kernelscope::io {
 namespace {
 
@@ -12,8 +14,6 @@ constexpr double infinity = std::numeric_limits<double>::infinity(),
                  not_a_number = std::numeric_limits<double>::quiet_NaN();
 /// For a value that is not rounded: no power of ten this small is a double.
 constexpr int exact = -400;
-
-bool is_digit(char c) { return c >= '0' && c <= '9'; }
 
 bool starts_with_word(std::string_view text, std::string_view lower) {
   const auto same = [](char a, char b) { return a == (b >= 'A' && b <= 'Z' ? b - 'A' + 'a' : b); };
@@ -31,7 +31,7 @@ bool accept(std::string_view& text, std::string_view prefix) {
 }
 
 std::string_view take_digits(std::string_view& text) {
-  const std::string_view digits = text.substr(0, std::find_if_not(text.begin(), text.end(), is_digit) - text.begin());
+  const std::string_view digits = text.substr(0, leading_digits(text));
   text.remove_prefix(digits.size());
   return digits;
 }

@@ -1,7 +1,7 @@
 #include <string_view>
 
+#include "core/text.hpp"
 #include "kernelscope/devices.hpp"
-#include "ops/list_text.hpp"
 
 namespace kernelscope {
 namespace {

@@ -1,8 +1,11 @@
 #include "core/layout.hpp"
 
+#include <algorithm>
 #include <cstdlib>
 #include <limits>
 #include <utility>
+
+#include "core/format.hpp"
 
 namespace kernelscope {
 namespace {
@@ -63,6 +66,24 @@ dims memory_order(const tensor_view& tensor) {
   return order;
 }
 
+std::string shape_problem(const dims& shape) {
+  std::int64_t nonzero_product = 1;
+  for (const std::int64_t length : shape) {
+    if (length < 0) return formatted("shape {} has a negative length", to_string(shape));
+    if (__builtin_mul_overflow(nonzero_product, std::max<std::int64_t>(length, 1), &nonzero_product) ||
+        nonzero_product > max_elements) {
+      return formatted("shape {} is too large: the limit is 2^56 elements", to_string(shape));
+    }
+  }
+  return {};
+}
+
+std::int64_t element_count(const dims& shape) {
+  std::int64_t count = 1;
+  for (const std::int64_t length : shape) count *= length;
+  return count;
+}
+
 dims unravel(std::int64_t flat, const dims& shape) {
   dims index = shape;
   for (int axis = shape.size() - 1; axis >= 0; --axis) {
@@ -70,6 +91,12 @@ dims unravel(std::int64_t flat, const dims& shape) {
     flat /= shape[axis];
   }
   return index;
+}
+
+std::int64_t ravel(const dims& index, const dims& shape) {
+  std::int64_t flat = 0;
+  for (int axis = 0; axis < shape.size(); ++axis) flat = flat * shape[axis] + index[axis];
+  return flat;
 }
 
 }  // namespace kernelscope

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <string>
 
 #include "kernelscope/codec.hpp"
 #include "kernelscope/view.hpp"
@@ -79,10 +80,22 @@ layout_pair collapse(const tensor_view& first, const tensor_view& second);
 /// The order of axes, widest stride first, in which a row-major walk moves through memory most directly.
 dims memory_order(const tensor_view& tensor);
 
+/// Keeps every offset, counted in bits, within 63 bits.
+inline constexpr std::int64_t max_elements = std::int64_t{1} << 56;
+
+/// Why no view can have the shape. Empty if one can.
+std::string shape_problem(const dims& shape);
+
+/// Of a shape that has no problem.
+std::int64_t element_count(const dims& shape);
+
 /// Throws for a shape that no view can have.
 dims row_major_strides(const dims& shape);
 
 /// The index along each axis of a flat index.
 dims unravel(std::int64_t flat, const dims& shape);
+
+/// The inverse of `unravel`.
+std::int64_t ravel(const dims& index, const dims& shape);
 
 }  // namespace kernelscope

@@ -11,19 +11,9 @@
 namespace kernelscope {
 namespace {
 
-/// Keeps every offset, counted in bits, within 63 bits.
-constexpr std::int64_t max_elements = std::int64_t{1} << 56;
-
 std::int64_t checked_size(const dims& shape) {
-  std::int64_t nonzero_product = 1;
-  for (const std::int64_t length : shape) {
-    if (length < 0) fail("view", "shape {} has a negative length", to_string(shape));
-    if (__builtin_mul_overflow(nonzero_product, std::max<std::int64_t>(length, 1), &nonzero_product) ||
-        nonzero_product > max_elements) {
-      fail("view", "shape {} is too large: the limit is 2^56 elements", to_string(shape));
-    }
-  }
-  return std::ranges::find(shape, 0) == shape.end() ? nonzero_product : 0;
+  if (const std::string problem = shape_problem(shape); !problem.empty()) throw error("view", problem);
+  return element_count(shape);
 }
 
 void check_reach(const dims& shape, const dims& strides) {

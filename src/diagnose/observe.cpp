@@ -43,12 +43,6 @@ std::string role_of(const std::string& name) {
 
 }  // namespace
 
-std::int64_t element_count(const dims& shape) {
-  std::int64_t count = 1;
-  for (const std::int64_t length : shape) count *= length;
-  return count;
-}
-
 std::string attribute(const tensor_pair& pair, const std::string& key) {
   for (const auto* attributes : {&pair.run_attributes, &pair.reference_attributes}) {
     if (const auto found = attributes->find(key); found != attributes->end()) return found->second;

@@ -47,6 +47,4 @@ std::vector<observation> observe_all(const std::vector<tensor_pair>& pairs, bool
 /// A tensor's attribute from the run, or else from the reference. Empty if neither has it.
 std::string attribute(const tensor_pair& pair, const std::string& key);
 
-std::int64_t element_count(const dims& shape);
-
 }  // namespace kernelscope::diagnose

@@ -31,12 +31,6 @@ void crop(specimen& held, std::int64_t around) {
   held.shape = held.reference.shape();
 }
 
-std::int64_t flat_index(const dims& index, const dims& shape) {
-  std::int64_t flat = 0;
-  for (int axis = 0; axis < shape.size(); ++axis) flat = flat * shape[axis] + index[axis];
-  return flat;
-}
-
 }  // namespace
 
 specimen::specimen(const tensor_view& whole_reference, const tensor_view& whole_run, circumstances known)
@@ -50,7 +44,7 @@ specimen::specimen(const tensor_view& whole_reference, const tensor_view& whole_
   if (whole.size > most_elements) {
     crop(*this, worst_element(whole));
     exclusion moved = context.excluded;
-    moved.first = first = flat_index(origin, whole.shape);
+    moved.first = first = ravel(origin, whole.shape);
     part_ = operands(reference, run, moved);
   }
   size = part_.size;

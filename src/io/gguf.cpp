@@ -84,7 +84,7 @@ tensor_entry read_entry(cursor& in) {
 
 loaded_tensor dequantize(const loaded_tensor& packed, const gguf_type& type, const dims& shape) {
   const std::int64_t blocks = packed.view.size() / type.block_bytes, blocks_per_task = (1 << 18) / type.block_values;
-  const heap_bytes values(element_count(shape) * sizeof(float));
+  const heap_bytes values(checked_count(shape) * sizeof(float));
   const auto* const in = static_cast<const unsigned char*>(packed.view.data());
   auto* const out = reinterpret_cast<float*>(values.data());
   cpu::parallel_for((blocks + blocks_per_task - 1) / blocks_per_task, [&](std::int64_t task) {
@@ -102,7 +102,7 @@ stored_tensor describe_entry(const tensor_entry& entry, const gguf_type& type, c
   if (entry.shape.empty() || entry.shape[entry.shape.size() - 1] % type.block_values != 0) {
     refuse("the rows of shape {} are not whole {} blocks of {}", to_string(entry.shape), type.name, type.block_values);
   }
-  const dims blocks{element_count(entry.shape) / type.block_values, type.block_bytes};
+  const dims blocks{checked_count(entry.shape) / type.block_values, type.block_bytes};
   stored_tensor tensor = describe(std::string(entry.name), {file, start, {dtype::u8}, blocks});
   tensor.type = dtype::f32;
   tensor.shape = entry.shape;

@@ -168,7 +168,7 @@ const char* safetensors_dtype(dtype type) {
 }
 
 bool fits_safetensors(dtype type, const dims& shape) {
-  return safetensors_dtype(type) != nullptr && element_count(shape) * info(type).bits % 8 == 0;
+  return safetensors_dtype(type) != nullptr && checked_count(shape) * info(type).bits % 8 == 0;
 }
 
 std::string safetensors_header(const std::vector<safetensors_entry>& entries,

@@ -14,16 +14,13 @@ static_assert(std::endian::native == std::endian::little, "the readers map littl
 namespace kernelscope::io {
 namespace {
 
-/// A view's own limit.
-constexpr std::uint64_t most_elements = std::uint64_t{1} << 56;
-
 /// The elements from the first to the last, with the gaps between them.
 std::uint64_t reach(const dims& shape, const dims& strides) {
   std::uint64_t total = 1;
   for (int axis = 0; axis < shape.size(); ++axis) {
     std::uint64_t distance = 0;
     if (strides[axis] < 0) refuse("strides {} are negative", to_string(strides));
-    if (__builtin_mul_overflow(shape[axis] - 1, strides[axis], &distance) || distance > most_elements - total) {
+    if (__builtin_mul_overflow(shape[axis] - 1, strides[axis], &distance) || distance > max_elements - total) {
       refuse("strides {} of shape {} overflow", to_string(strides), to_string(shape));
     }
     total += distance;
@@ -60,23 +57,17 @@ void append_axis(dims& shape, std::uint64_t length) {
   shape.push_back(static_cast<std::int64_t>(length));
 }
 
-std::uint64_t element_count(const dims& shape) {
-  std::uint64_t product = 1;
-  for (const std::int64_t length : shape) {
-    if (length < 0) refuse("shape {} has a negative length", to_string(shape));
-    if (__builtin_mul_overflow(product, std::max<std::int64_t>(length, 1), &product) || product > most_elements) {
-      refuse("shape {} is too large: the limit is 2^56 elements", to_string(shape));
-    }
-  }
-  return std::find(shape.begin(), shape.end(), 0) == shape.end() ? product : 0;
+std::uint64_t checked_count(const dims& shape) {
+  if (const std::string problem = shape_problem(shape); !problem.empty()) throw refusal(problem);
+  return element_count(shape);
 }
 
 std::uint64_t packed_bytes(const dims& shape, const element_type& element) {
-  return (element_count(shape) * element.bits() + 7) / 8;
+  return (checked_count(shape) * element.bits() + 7) / 8;
 }
 
 dims column_major_strides(const dims& shape) {
-  element_count(shape);
+  checked_count(shape);
   dims strides;
   std::int64_t stride = 1;
   for (const std::int64_t length : shape) {
@@ -87,7 +78,7 @@ dims column_major_strides(const dims& shape) {
 }
 
 stored_tensor describe(std::string name, stored_array array) {
-  const bool empty = element_count(array.shape) == 0;
+  const bool empty = checked_count(array.shape) == 0;
   dims strides = array.strides && !empty ? *array.strides : row_major_strides(array.shape);
   if (strides.size() != array.shape.size()) {
     refuse("strides {} do not fit shape {}", to_string(strides), to_string(array.shape));
@@ -111,7 +102,7 @@ stored_tensor describe(std::string name, stored_array array) {
   }
   if (array.element.complex) {
     append_axis(array.shape, 2);
-    element_count(array.shape);
+    checked_count(array.shape);
     for (int axis = 0; axis < strides.size(); ++axis) strides[axis] *= 2;
     strides.push_back(1);
     tensor.attributes["complex"] = "true";

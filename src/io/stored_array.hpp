@@ -37,7 +37,7 @@ struct stored_array {
 void append_axis(dims& shape, std::uint64_t length);
 
 /// Refuses a shape that no view can have.
-std::uint64_t element_count(const dims& shape);
+std::uint64_t checked_count(const dims& shape);
 
 /// The bytes that so many elements fill once packed.
 std::uint64_t packed_bytes(const dims& shape, const element_type& element);

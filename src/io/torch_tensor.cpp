@@ -109,7 +109,7 @@ stored_array whole_storage(const pickled& reference, const torch_archive& archiv
 /// PyTorch counts fp4 in pairs. They join the last axis where its stride allows, and form a new one otherwise.
 void split_pairs(stored_array& array) {
   dims &shape = array.shape, &strides = *array.strides;
-  element_count(shape);
+  checked_count(shape);
   const int last = shape.size() - 1;
   if (strides.size() != shape.size()) return;
   const bool joins = last >= 0 && (strides[last] == 1 || shape[last] <= 1);
@@ -132,7 +132,7 @@ stored_array rebuild_tensor(const pickled& arguments, bool has_dtype, const torc
   array.element.big_endian = archive.big_endian;
   array.shape = parse_lengths(arguments.at(2));
   array.strides = parse_lengths(arguments.at(3));
-  if (element_count(array.shape) > 0) skip_elements(array, arguments.at(1).as_integer());
+  if (checked_count(array.shape) > 0) skip_elements(array, arguments.at(1).as_integer());
   if (array.element.type == dtype::e2m1) split_pairs(array);
   if (const std::size_t position = has_dtype ? 7 : 6; position < arguments.items.size()) {
     const pickled& flags = arguments.at(position);

@@ -77,7 +77,7 @@ dims parse_shape(const std::string& json) {
     if (value.is != (path.empty() ? kind::array : kind::count)) refuse("its shape is not a list of whole numbers");
     if (!path.empty()) append_axis(shape, value.number);
   });
-  element_count(shape);
+  checked_count(shape);
   return shape;
 }
 
@@ -169,7 +169,7 @@ std::optional<summary> stored_summary(const stored_tensor& tensor) {
   };
 
   summary result{.type = tensor.type, .shape = tensor.shape};
-  result.count = whole(fields.count, static_cast<double>(element_count(tensor.shape)));
+  result.count = whole(fields.count, static_cast<double>(checked_count(tensor.shape)));
   result.nan_count = whole(fields.nans, fields.count);
   result.inf_count = whole(fields.infinities, fields.count - fields.nans);
   result.zero_count = whole(fields.zeros, fields.count);

@@ -28,10 +28,9 @@ std::vector<std::int64_t> positions_in(const dims& shape, const dims& begin, con
     const std::int64_t within = size <= most_samples ? index
                                 : index < 2          ? index * (size - 1)
                                                      : sample_position(index, size);
-    const dims offset = unravel(within, extent);
-    std::int64_t flat = 0;
-    for (int axis = 0; axis < shape.size(); ++axis) flat = flat * shape[axis] + begin[axis] + offset[axis];
-    positions.push_back(flat);
+    dims index_in_box = unravel(within, extent);
+    for (int axis = 0; axis < shape.size(); ++axis) index_in_box[axis] += begin[axis];
+    positions.push_back(ravel(index_in_box, shape));
   }
   return positions;
 }

@@ -110,8 +110,6 @@ loaded_tensor reshape(loaded_tensor tensor, const dims& shape) {
 
 }  // namespace
 
-std::int64_t element_count(const dims& shape) { return elements_after(shape, -1); }
-
 const layout& open_tensors::open(const stored_tensor& tensor) {
   auto found = entries_.find(&tensor);
   if (found == entries_.end()) {

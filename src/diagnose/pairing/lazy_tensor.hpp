@@ -10,8 +10,6 @@
 
 namespace kernelscope::diagnose::lineup {
 
-std::int64_t element_count(const dims& shape);
-
 /// Keeps tensors open between samples, since a read may inflate or dequantise a whole tensor. For one thread.
 class open_tensors {
  public:

@@ -32,9 +32,7 @@ bool beyond_rounding(const comparison& one, const comparison& best, dtype type) 
 }
 
 int rank_at(const lazy_tensor& tensor, const dims& index) {
-  std::int64_t flat = 0;
-  for (int axis = 0; axis < index.size(); ++axis) flat = flat * tensor.shape()[axis] + index[axis];
-  return tensor.source(flat)->rank.value_or(0);
+  return tensor.source(ravel(index, tensor.shape()))->rank.value_or(0);
 }
 
 const char* pattern_of(const comparison& between) {

@@ -119,7 +119,7 @@ void settle_lone_commas(table_layout& layout, const text_row& header, std::strin
   } while (reader.advance_to_cells() && cells.advance_to_cells());
   if (commas == 0) return;
 
-  const bool decimal = options.shape ? element_count(*options.shape) == rows : must_be_decimal;
+  const bool decimal = options.shape ? checked_count(*options.shape) == rows : must_be_decimal;
   if (!decimal && commas != rows) {
     refuse(
         "ambiguous: only some lines have a comma, so rows are short or commas are decimal; for the latter give --shape "

@@ -178,9 +178,9 @@ tensor_set read_text(const source_ptr& file, const load_options& options) {
   for (const std::int64_t length : table) {
     if (length != 1) shape.push_back(length);
   }
-  if (options.shape && element_count(*options.shape) != element_count(shape)) {
-    refuse("--shape {} needs {} values, and the file has {}", to_string(*options.shape), element_count(*options.shape),
-           element_count(shape));
+  if (options.shape && checked_count(*options.shape) != checked_count(shape)) {
+    refuse("--shape {} needs {} values, and the file has {}", to_string(*options.shape), checked_count(*options.shape),
+           checked_count(shape));
   }
   const dtype type = stated.value_or(values.type());
   tensor_set set{.path = file->path(), .format = "text"};

@@ -1,9 +1,10 @@
 #include "diagnose/explain.hpp"
 
+#include <cstring>
 #include <memory>
 
+#include "backend/host_pieces.hpp"
 #include "backend/placement.hpp"
-#include "backend/scratch.hpp"
 #include "core/format.hpp"
 #include "core/text.hpp"
 #include "diagnose/differences.hpp"
@@ -80,18 +81,13 @@ explanation find_pattern(const specimen& pair) {
 loaded_tensor on_host(const tensor_view& tensor, stream on) {
   const tensor_view ready = ready_to_read("explain", tensor, on);
   if (!ready.device().is_gpu()) return {ready, nullptr};
-  // A multiple of eight, so that every part of a packed tensor starts on a byte.
   constexpr std::int64_t part = 1 << 20;
   const int bits = info(ready.type()).bits;
   const auto bytes = std::make_shared<std::vector<unsigned char>>(ready.size_bytes());
-  const device_guard device(ready.device().index());
-  const gpu::scratch staging(part * sizeof(std::uint64_t));
-  const layout source = collapse(ready);
+  host_pieces pieces(ready, part, on);
   for (std::int64_t first = 0; first < ready.size(); first += part) {
-    const std::int64_t count = std::min(part, ready.size() - first);
-    gpu::gather(source, first, count, staging.data(), on);
-    gpu::synchronize(on);
-    std::copy_n(staging.data<unsigned char>(), (count * bits + 7) / 8, bytes->data() + first * bits / 8);
+    const tensor_view piece = pieces.from(first);
+    std::memcpy(bytes->data() + first * bits / 8, piece.data(), piece.size_bytes());
   }
   tensor_view copy = tensor_view(bytes->data(), ready.type(), ready.shape()).on(device::host());
   for (int axis = 0; axis < ready.rank(); ++axis) {

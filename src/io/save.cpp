@@ -1,12 +1,10 @@
 #include "kernelscope/save.hpp"
 
 #include <algorithm>
-#include <optional>
 #include <set>
 
-#include "backend/cpu/gather.hpp"
+#include "backend/host_pieces.hpp"
 #include "backend/placement.hpp"
-#include "backend/scratch.hpp"
 #include "io/json.hpp"
 #include "io/npy.hpp"
 #include "io/output_file.hpp"
@@ -17,7 +15,7 @@
 namespace kernelscope {
 namespace {
 
-/// Elements at a time, so that no copy is the tensor's size. A multiple of 8 keeps packed elements on whole bytes.
+/// Elements at a time.
 constexpr std::int64_t chunk = 1 << 20;
 
 /// Holds every value of the dtypes of 8 bits or fewer.
@@ -36,27 +34,10 @@ void write_as(io::output_file& file, const tensor_view& packed, dtype stored) {
   file.write(wide);
 }
 
-void write_values(io::output_file& file, const tensor_view& unplaced, dtype stored, stream on) {
-  if (unplaced.size() == 0) return;
-  const tensor_view tensor = ready_to_read("save", unplaced, on);
-  const layout source = collapse(tensor);
-  const std::size_t buffer_bytes = (std::min(chunk, tensor.size()) * source.bits + 7) / 8;
-  std::optional<device_guard> scope;
-  std::optional<gpu::scratch> pinned;
-  std::string pageable;
-  if (tensor.device().is_gpu()) scope.emplace(tensor.device().index());
-  void* const buffer = scope ? pinned.emplace(buffer_bytes).data() : pageable.assign(buffer_bytes, '\0').data();
-
-  for (std::int64_t first = 0; first < tensor.size(); first += chunk) {
-    const std::int64_t count = std::min(chunk, tensor.size() - first);
-    if (scope) {
-      gpu::gather(source, first, count, buffer, on);
-      gpu::synchronize(on);
-    } else {
-      cpu::gather(source, first, count, buffer);
-    }
-    write_as(file, tensor_view(buffer, tensor.type(), {count}), stored);
-  }
+void write_values(io::output_file& file, const tensor_view& tensor, dtype stored, stream on) {
+  if (tensor.size() == 0) return;
+  host_pieces pieces(ready_to_read("save", tensor, on), chunk, on);
+  for (std::int64_t first = 0; first < tensor.size(); first += chunk) write_as(file, pieces.from(first), stored);
 }
 
 void check_names(const std::vector<std::string>& names) {

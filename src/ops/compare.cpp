@@ -4,9 +4,9 @@
 #include <cmath>
 #include <optional>
 
+#include "backend/host_pieces.hpp"
 #include "backend/placement.hpp"
 #include "backend/reduce.hpp"
-#include "backend/scratch.hpp"
 #include "core/format.hpp"
 #include "ops/tolerance.hpp"
 #include "ops/walk.hpp"
@@ -21,7 +21,7 @@ constexpr std::int64_t piece_length = std::int64_t{1} << 22;
 class host_side {
  public:
   host_side(const tensor_view& tensor, stream on) : elements_(collapse(tensor)), where_(tensor.device()), on_(on) {
-    if (where_.is_gpu()) staging_.emplace((std::min(piece_length, elements_.size) * elements_.bits + 7) / 8);
+    if (where_.is_gpu()) pieces_.emplace(tensor, piece_length, on);
   }
 
   double typical_magnitude() const {
@@ -30,19 +30,15 @@ class host_side {
     return gpu::typical_magnitude(elements_, on_);
   }
 
-  cpu::part piece(std::int64_t first, std::int64_t count) const {
-    if (where_.is_host()) return {elements_, first};
-    const device_guard scope(where_.index());
-    gpu::gather(elements_, first, count, staging_->data(), on_);
-    gpu::synchronize(on_);
-    return {collapse(tensor_view(staging_->data(), elements_.type, {count})), 0};
+  cpu::part from(std::int64_t first) {
+    return pieces_ ? cpu::part{collapse(pieces_->from(first)), 0} : cpu::part{elements_, first};
   }
 
  private:
   layout elements_;
   device where_;
   stream on_;
-  std::optional<gpu::scratch> staging_;
+  std::optional<host_pieces> pieces_;
 };
 
 gpu::scaled_comparison accumulate(const tensor_view& reference, const tensor_view& run, const match_rule& rule,
@@ -53,13 +49,12 @@ gpu::scaled_comparison accumulate(const tensor_view& reference, const tensor_vie
     return gpu::compare(collapse(reference, run), rule, on);
   }
   // A stream belongs to one device. With two, it is the run's, and the reference is read on its own null stream.
-  const host_side x(reference, run.device().is_gpu() ? stream() : on), y(run, on);
+  host_side x(reference, run.device().is_gpu() ? stream() : on), y(run, on);
   gpu::scaled_comparison result{{}, rule.atol_per_scale == 0 ? 0 : x.typical_magnitude()};
   const std::int64_t length = reference.device() == run.device() ? reference.size() : piece_length;
   for (std::int64_t first = 0; first < reference.size(); first += length) {
     const std::int64_t count = std::min(length, reference.size() - first);
-    result.state.merge(
-        cpu::compare(x.piece(first, count), y.piece(first, count), count, first, rule.at_scale(result.scale)));
+    result.state.merge(cpu::compare(x.from(first), y.from(first), count, first, rule.at_scale(result.scale)));
   }
   return result;
 }

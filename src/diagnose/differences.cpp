@@ -7,6 +7,7 @@
 
 #include "backend/cpu/decode.hpp"
 #include "backend/cpu/parallel.hpp"
+#include "kernelscope/kernel/integer.hpp"
 
 namespace kernelscope::diagnose {
 namespace {
@@ -65,7 +66,7 @@ bool same_value(const operands& pair, std::int64_t flat) {
 }
 
 differences find_differences(const operands& pair) {
-  std::vector<differences> parts((pair.size + chunk_elements - 1) / chunk_elements);
+  std::vector<differences> parts(ceil_div(pair.size, chunk_elements));
   cpu::parallel_for(std::ssize(parts), [&](std::int64_t chunk) {
     parts[chunk] = scan(pair, chunk * chunk_elements, std::min(pair.size, (chunk + 1) * chunk_elements));
   });

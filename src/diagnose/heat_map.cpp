@@ -1,6 +1,7 @@
 #include <limits>
 
 #include "diagnose/explain.hpp"
+#include "kernelscope/kernel/integer.hpp"
 
 namespace kernelscope::diagnose {
 
@@ -9,7 +10,7 @@ heat_map make_heat_map(const specimen& pair) {
   // A single row is folded, as it would be too thin to see.
   const std::int64_t width =
       pair.size == pair.columns ? std::min(pair.size, 64 * (1 + pair.size / 4096)) : pair.columns;
-  const std::int64_t height = (pair.size + width - 1) / width;
+  const std::int64_t height = ceil_div(pair.size, width);
   heat_map map{std::min(height, most_rows), std::min(width, most_columns)};
   map.element.assign(map.rows * map.columns, pair.size - 1);
   map.error.assign(map.element.size(), -1);

@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "backend/cpu/decode.hpp"
+#include "kernelscope/kernel/integer.hpp"
 
 namespace kernelscope::diagnose {
 namespace {
@@ -57,7 +58,7 @@ operands::operands(const tensor_view& reference_view, const tensor_view& run_vie
       shape(reference_view.shape()),
       size(reference_view.size()),
       columns(row_length(shape)),
-      rows((size + columns - 1) / columns),
+      rows(ceil_div(size, columns)),
       excluded(std::move(left_out)) {
   if (info(reference.type).exponent_bits >= 8 && size > 0) prescale = find_prescale(reference);
 }

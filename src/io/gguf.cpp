@@ -10,6 +10,7 @@
 #include "io/readers.hpp"
 #include "io/stored_array.hpp"
 #include "kernelscope/codec.hpp"
+#include "kernelscope/kernel/integer.hpp"
 
 namespace kernelscope::io {
 namespace {
@@ -87,7 +88,7 @@ loaded_tensor dequantize(const loaded_tensor& packed, const gguf_type& type, con
   const heap_bytes values(checked_count(shape) * sizeof(float));
   const auto* const in = static_cast<const unsigned char*>(packed.view.data());
   auto* const out = reinterpret_cast<float*>(values.data());
-  cpu::parallel_for((blocks + blocks_per_task - 1) / blocks_per_task, [&](std::int64_t task) {
+  cpu::parallel_for(ceil_div(blocks, blocks_per_task), [&](std::int64_t task) {
     for (std::int64_t block = task * blocks_per_task; block < std::min(blocks, (task + 1) * blocks_per_task); ++block) {
       type.decode_block(in + block * type.block_bytes, out + block * type.block_values);
     }
@@ -131,7 +132,7 @@ tensor_set read_gguf(const source_ptr& file, const load_options&) {
   const std::uint64_t alignment = read_metadata(in, metadata_count, set);
   std::vector<tensor_entry> entries;
   while (entries.size() < tensor_count) entries.push_back(read_entry(in));
-  const std::uint64_t data_start = (in.position() + alignment - 1) / alignment * alignment;
+  const std::uint64_t data_start = round_up(in.position(), alignment);
 
   omissions left_out;
   for (const tensor_entry& entry : entries) {

@@ -6,6 +6,7 @@
 
 #include "backend/ring/job.hpp"
 #include "core/format.hpp"
+#include "kernelscope/kernel/integer.hpp"
 
 namespace kernelscope::recording {
 namespace {
@@ -38,7 +39,7 @@ bool ring_reader::assembly::has(const ring::header& fields) const {
 
 void ring_reader::assembly::expect_values(std::uint64_t chunk_bytes) {
   if (!chunks.empty()) return;
-  chunks.resize((result.origin->bytes() + chunk_bytes - 1) / chunk_bytes);
+  chunks.resize(ceil_div(result.origin->bytes(), chunk_bytes));
   missing += chunks.size();
   failed = !result.allocate();
 }

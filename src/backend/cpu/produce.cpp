@@ -8,6 +8,7 @@
 #include "backend/cpu/parallel.hpp"
 #include "backend/recipes/in_range.hpp"
 #include "backend/recipes/store.hpp"
+#include "kernelscope/kernel/integer.hpp"
 
 namespace kernelscope::cpu {
 namespace {
@@ -65,7 +66,7 @@ bool convert_quickly(const layout& destination, const recipes::conversion& eleme
 
 void produce(const layout& destination, const recipe& elements) {
   const std::int64_t units = recipes::unit_count(destination);
-  parallel_for((units + task_units - 1) / task_units, [&](std::int64_t task) {
+  parallel_for(ceil_div(units, task_units), [&](std::int64_t task) {
     const std::int64_t first = task * task_units, end = std::min(units, first + task_units);
     const auto* conversion = std::get_if<recipes::conversion>(&elements);
     if (conversion != nullptr && convert_quickly(destination, *conversion, first, end)) return;

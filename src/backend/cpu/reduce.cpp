@@ -8,6 +8,7 @@
 #include "backend/cpu/block_sums.hpp"
 #include "backend/cpu/decode.hpp"
 #include "backend/cpu/parallel.hpp"
+#include "kernelscope/kernel/integer.hpp"
 
 namespace kernelscope::cpu {
 namespace {
@@ -24,7 +25,7 @@ constexpr std::int64_t most_tasks = 1024;
 template <class State, class AddBlock>
 State reduce_blocks(std::int64_t size, const AddBlock& add_block) {
   const std::int64_t task_length = least_task_length * (size / (least_task_length * most_tasks) + 1);
-  std::vector<State> states((size + task_length - 1) / task_length);
+  std::vector<State> states(ceil_div(size, task_length));
   parallel_for(std::ssize(states), [&](std::int64_t task) {
     State state;
     const std::int64_t end = std::min(size, (task + 1) * task_length);

@@ -7,6 +7,8 @@
 #include "backend/gpu/vendor.hpp"
 #include "backend/scratch.hpp"
 #include "backend/tiling.hpp"
+#include "kernelscope/kernel/integer.hpp"
+#include "kernelscope/kernel/shuffle.cuh"
 
 // The end of a reduction. Each block merges its threads' states and writes one to pinned memory, and the host merges
 // those in order: no atomics and no second kernel, so the same card gives the same bits every time.
@@ -33,18 +35,7 @@ struct state_words {
 template <class State>
 __device__ __forceinline__ void merge_lanes(State& state, int lanes) {
 #pragma unroll 1
-  for (int mask = 1; mask < lanes; mask *= 2) {
-    auto other = detail::bit_cast<state_words<State>>(state);
-#pragma unroll
-    for (std::uint32_t& word : other.words) {
-#if defined(KS_BACKEND_HIP)
-      word = __shfl_xor(word, mask, shuffle_width);
-#else
-      word = __shfl_xor_sync(0xFFFFFFFF, word, mask);
-#endif
-    }
-    state.merge(detail::bit_cast<State>(other));
-  }
+  for (int mask = 1; mask < lanes; mask *= 2) state.merge(shuffle_xor(state, mask, shuffle_width));
 }
 
 /// The merge of all threads' states, in shared memory. Every thread must call it, and once only for a type.
@@ -131,7 +122,7 @@ template <class State, int Threads, class Kernel, class... Arguments>
 State reduce(Kernel kernel, std::int64_t threads_wanted, stream on, const Arguments&... arguments) {
   static_assert(sizeof(State) / 4 <= Threads);
   constexpr int blocks_each = 1024 / Threads;
-  std::int64_t blocks = (threads_wanted + Threads - 1) / Threads;
+  std::int64_t blocks = ceil_div(threads_wanted, Threads);
   if (blocks > 1) blocks = std::min<std::int64_t>(blocks, blocks_each * multiprocessor_count());
   const scratch results(blocks * sizeof(State));
   kernel<<<static_cast<unsigned>(blocks), Threads, 0, native(on)>>>(arguments..., results.data<State>());

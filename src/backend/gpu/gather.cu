@@ -1,6 +1,7 @@
 #include "backend/gpu.hpp"
 #include "backend/gpu/vendor.hpp"
 #include "core/packing.hpp"
+#include "kernelscope/kernel/integer.hpp"
 
 namespace kernelscope::gpu {
 namespace {
@@ -20,7 +21,7 @@ __global__ void gather_kernel(layout source, std::int64_t first, std::int64_t co
 template <class Unit>
 void launch_gather(const layout& source, std::int64_t first, std::int64_t count, void* destination, stream on) {
   const std::int64_t units = source.bits < 8 ? (count * source.bits + 7) / 8 : count;
-  const std::int64_t wanted = (units + block_threads - 1) / block_threads;
+  const std::int64_t wanted = ceil_div(units, block_threads);
   const auto blocks = static_cast<unsigned>(wanted < most_blocks ? wanted : most_blocks);
   gather_kernel<<<blocks, block_threads, 0, native(on)>>>(source, first, count, units, static_cast<Unit*>(destination));
   check_launch("gathering elements");

@@ -3,6 +3,7 @@
 #include "backend/pick.hpp"
 #include "backend/produce.hpp"
 #include "backend/recipes/store.hpp"
+#include "kernelscope/kernel/integer.hpp"
 
 namespace kernelscope::gpu {
 namespace {
@@ -11,7 +12,7 @@ constexpr int block_threads = 256;
 constexpr std::int64_t most_blocks = 1 << 16;
 
 unsigned blocks_for(std::int64_t units) {
-  const std::int64_t wanted = (units + block_threads - 1) / block_threads;
+  const std::int64_t wanted = ceil_div(units, block_threads);
   return static_cast<unsigned>(wanted < most_blocks ? wanted : most_blocks);
 }
 

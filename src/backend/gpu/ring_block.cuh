@@ -4,6 +4,7 @@
 
 #include "backend/gpu/vendor.hpp"
 #include "backend/ring/digest.hpp"
+#include "kernelscope/kernel/shuffle.cuh"
 
 namespace kernelscope::gpu {
 
@@ -72,15 +73,7 @@ struct ring_block {
   template <unsigned Lanes, class Value, class Merge>
   __device__ static void reduce_lanes(Value& value, Merge merge) {
     for (unsigned distance = Lanes / 2; distance > 0; distance /= 2) {
-      auto bits = detail::bit_cast<bits_of<Value>>(value);
-      for (unsigned& word : bits.words) {
-#if defined(KS_BACKEND_HIP)
-        word = __shfl_xor(word, static_cast<int>(distance));
-#else
-        word = __shfl_xor_sync(~0U, word, static_cast<int>(distance));
-#endif
-      }
-      merge(value, detail::bit_cast<Value>(bits));
+      merge(value, shuffle_xor(value, static_cast<int>(distance), team));
     }
   }
 
@@ -99,8 +92,8 @@ struct ring_block {
     value.infinities = __reduce_add_sync(~0U, value.infinities);
     value.zeros = __reduce_add_sync(~0U, value.zeros);
     for (int distance = team / 2; distance > 0; distance /= 2) {
-      value.sum += __shfl_xor_sync(~0U, value.sum, distance);
-      value.sum_of_squares += __shfl_xor_sync(~0U, value.sum_of_squares, distance);
+      value.sum += shuffle_xor(value.sum, distance);
+      value.sum_of_squares += shuffle_xor(value.sum_of_squares, distance);
     }
   }
 #endif

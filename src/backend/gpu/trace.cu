@@ -3,6 +3,7 @@
 #include "backend/gpu/vendor.hpp"
 #include "backend/ring/send_digest.hpp"
 #include "backend/trace.hpp"
+#include "kernelscope/kernel/integer.hpp"
 
 namespace kernelscope::gpu {
 
@@ -63,12 +64,12 @@ unsigned blocks_for(std::uint64_t wanted, std::uint64_t most) {
 
 template <class Reader>
 void launch_digest(const ring::job& work, stream on) {
-  const std::uint64_t groups = (work.source.size + Reader::width - 1) / Reader::width;
-  const std::uint64_t warps = (groups + warp - 1) / warp;
+  const std::uint64_t groups = ceil_div(work.source.size, Reader::width);
+  const std::uint64_t warps = ceil_div(groups, warp);
   if (warps <= most_small_blocks) {
     digest_kernel<Reader, small_block><<<static_cast<unsigned>(warps), small_block::threads, 0, native(on)>>>(work);
   } else {
-    const unsigned blocks = blocks_for((groups + block_threads - 1) / block_threads, most_digest_blocks);
+    const unsigned blocks = blocks_for(ceil_div(groups, block_threads), most_digest_blocks);
     digest_kernel<Reader, large_block><<<blocks, block_threads, 0, native(on)>>>(work);
   }
 }

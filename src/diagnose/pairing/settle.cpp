@@ -6,6 +6,7 @@
 
 #include "core/format.hpp"
 #include "core/text.hpp"
+#include "kernelscope/kernel/integer.hpp"
 
 namespace kernelscope::diagnose::lineup {
 namespace {
@@ -27,7 +28,7 @@ struct habits {
 
 bool is_rounded_up(std::int64_t length, std::int64_t padded) {
   for (std::int64_t tile = least_tile; tile <= greatest_tile; tile *= 2) {
-    if ((length + tile - 1) / tile * tile == padded) return padded < 2 * length;
+    if (round_up(length, tile) == padded) return padded < 2 * length;
   }
   return false;
 }

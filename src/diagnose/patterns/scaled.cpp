@@ -4,6 +4,7 @@
 #include "core/format.hpp"
 #include "diagnose/patterns/patterns.hpp"
 #include "diagnose/wording.hpp"
+#include "kernelscope/kernel/integer.hpp"
 
 namespace kernelscope::diagnose::patterns {
 namespace {
@@ -133,11 +134,11 @@ std::optional<explanation> scaled_in_parts(const specimen& pair) {
   }
   for (const bool square : {true, false}) {
     for (const std::int64_t length : {256, 128, 64, 32, 16}) {
-      const std::int64_t rows = square ? length : 1, across = (width + length - 1) / length;
+      const std::int64_t rows = square ? length : 1, across = ceil_div(width, length);
       if (across < 2) continue;
       const auto block_of = [&](std::int64_t i) { return i / width / rows * across + i % width / length; };
       auto how =
-          try_groups(pair, (height + rows - 1) / rows * across, block_of, formatted("block of {} x {}", rows, length),
+          try_groups(pair, ceil_div(height, rows) * across, block_of, formatted("block of {} x {}", rows, length),
                      "Check the layout and the indexing of the block scales.");
       if (!how) continue;
       how->evidence["block"] = std::vector<std::int64_t>{rows, length};

@@ -193,3 +193,64 @@ def test_one_rank_on_its_own_is_compared_with_its_shard(diff, save, model):
     report = diff(trace, save(parallel(trace, 2)) / "rank1", "--strict")
     assert report["ok"]
     assert report.tensor("layers.0.q")["pairing_detail"] == "1 of 2 shards along axis 1"
+
+
+def padded_shards(x, ranks, axis, length):
+    widths = [(0, 0)] * x.ndim
+    shards = []
+    for shard in np.array_split(x, ranks, axis):
+        widths[axis] = (0, length - shard.shape[axis])
+        shards.append(np.pad(shard, widths, constant_values=np.nan))
+    return shards
+
+
+def grid(x, ways, axes):
+    return [shard for group in np.array_split(x, ways[0], axes[0]) for shard in np.array_split(group, ways[1], axes[1])]
+
+
+UNUSUAL_SPREADS = {
+    "columns padded to a tile": lambda x: padded_shards(x, 4, 1, x.shape[1] // 4 + 8),
+    "rows padded to a tile": lambda x: padded_shards(x, 2, 0, 8),
+    "uneven rows padded to the longest": lambda x: padded_shards(x, 5, 0, 3),
+    "rows, then columns": lambda x: grid(x, (2, 2), (0, 1)),
+    "columns, then rows": lambda x: grid(x, (2, 4), (1, 0)),
+    "an uneven grid": lambda x: grid(x, (5, 3), (0, 1)),
+}
+
+
+def spread_over_ranks(trace, spread):
+    copies = {name: UNUSUAL_SPREADS[spread](x) for name, x in trace.items()}
+    return [dict(zip(copies, shards, strict=True)) for shards in zip(*copies.values(), strict=True)]
+
+
+@pytest.mark.parametrize("spread", UNUSUAL_SPREADS)
+def test_padded_shards_and_grids_pass(diff, model, spread):
+    report = diff(model(), spread_over_ranks(model(), spread), "--strict")
+    assert report["ok"]
+    assert {tensor["error"] for tensor in report["tensors"]} == {0}
+
+
+@pytest.mark.parametrize("rank", [0, -1])
+@pytest.mark.parametrize("spread", UNUSUAL_SPREADS)
+def test_one_element_of_a_padded_shard_or_a_grid(diff, model, spread, rank):
+    run = spread_over_ranks(model(), spread)
+    run[rank]["layers.2.q"] = run[rank]["layers.2.q"].copy()
+    run[rank]["layers.2.q"][1, 1] += 1
+    report = diff(model(), run)
+    assert (*report.fault, report["first_fault"]["rank"]) == ("layers.2.q", "sparse", rank % len(run))
+
+
+@pytest.mark.parametrize("spread", UNUSUAL_SPREADS)
+def test_garbage_takes_the_spread_of_its_role(diff, model, normal, spread):
+    run = spread_over_ranks(model({"layers.2.q": lambda x: normal(*x.shape)}), spread)
+    assert diff(model(), run).fault == ("layers.2.q", "diffuse")
+
+
+def test_an_exact_diff_joins_a_grid_and_drops_no_padding(diff, model):
+    assert diff(model(), spread_over_ranks(model(), "rows, then columns"), "--exact")["ok"]
+    assert diff(model(), spread_over_ranks(model(), "rows padded to a tile"), "--exact").fault[1] == "mismatch"
+
+
+def test_ranks_that_differ_in_their_number_of_axes(diff, normal):
+    x = normal(8, 32)
+    assert diff({"x": x}, [{"x": x[:, :16]}, {"x": x[0]}, {"x": x[0]}, {"x": x[0, 0]}]).fault == ("x", "mismatch")

@@ -2,8 +2,10 @@
 
 #include <algorithm>
 #include <cmath>
+#include <utility>
 
 #include "core/format.hpp"
+#include "kernelscope/kernel/integer.hpp"
 
 namespace kernelscope::diagnose::lineup {
 namespace {
@@ -11,12 +13,36 @@ namespace {
 /// Copies this close are replicas, at most rounded differently.
 constexpr double replica_distance = 0.02;
 
+/// Where an axis lies in a fit that pads, which has no axes of length one.
+int squeezed_axis(const dims& shape, int axis) {
+  return static_cast<int>(std::count_if(shape.begin(), shape.begin() + axis, [](auto length) { return length != 1; }));
+}
+
 /// Whether trimming would throw away all but the first rank's shard. That would pass replicas that disagree.
 bool drops_ranks(const piece& run, const spread& how, const dims& whole, const shape_fit& fit) {
   if (how.kind != spread_kind::split || !fit.pads()) return false;
-  int axis = 0;
-  for (int before = 0; before < how.axis; ++before) axis += whole[before] != 1 ? 1 : 0;
-  return whole[how.axis] == 1 || fit.kept[axis] <= run.copies[0].shape()[how.axis];
+  return whole[how.axis] == 1 || fit.kept[squeezed_axis(whole, how.axis)] <= run.copies[0].shape()[how.axis];
+}
+
+/// What `how` trims from the end of the joined shards may instead lie at the end of each.
+void add_padded_shards(const piece& run, const dims& whole, arrangement how, std::vector<arrangement>& found) {
+  if (how.run.kind != spread_kind::split || !how.fit.pads() || !how.run.sections.empty() || !run.has_equal_shapes())
+    return;
+  const int axis = squeezed_axis(whole, how.run.axis);
+  const std::int64_t kept = how.fit.kept[axis];
+  if (kept == how.fit.padded[axis] || std::cmp_less(kept, how.run.ways)) return;
+  how.run.unpadded = how.fit.padded[axis] = kept;
+  found.push_back(std::move(how));
+}
+
+void add_grids(const piece& reference, const piece& run, std::vector<arrangement>& found) {
+  for (const spread& of_run : grids_of(run)) {
+    for (const spread& of_reference : spreads_of(reference)) {
+      if (!of_reference.sections.empty()) continue;
+      const auto fits = shape_fits(assembled_shape(run, of_run), assembled_shape(reference, of_reference));
+      if (!fits.empty() && !fits[0].pads() && !fits[0].irregular) found.push_back({of_reference, of_run, fits[0]});
+    }
+  }
 }
 
 void add_incomplete(const dims& target, const piece& run, std::vector<arrangement>& found) {
@@ -52,8 +78,8 @@ bool is_declared(const spread& how, const piece& run, const declared_layout& dec
 
 std::string arrangement::key() const {
   const auto spread_key = [](const spread& how) {
-    return formatted("{} {} {} {} {} {}", static_cast<int>(how.kind), how.axis, how.ways, how.strided,
-                     to_string(how.sections), how.repeats);
+    return formatted("{} {} {} {} {} {} {} {}", static_cast<int>(how.kind), how.axis, how.ways, how.strided,
+                     to_string(how.sections), how.repeats, how.group_axis.value_or(-1), how.unpadded.has_value());
   };
   std::string trimmed;
   for (int axis = 0; axis < fit.kept.size(); ++axis) trimmed += fit.kept[axis] < fit.padded[axis] ? 'p' : '-';
@@ -63,9 +89,10 @@ std::string arrangement::key() const {
 
 int arrangement::oddness() const {
   const auto of_spread = [](const spread& how) {
-    return (how.kind == spread_kind::summed || how.strided ? 1 : 0) + (how.sections.empty() ? 0 : 2);
+    return (how.kind == spread_kind::summed || how.strided ? 1 : 0) + (how.sections.empty() ? 0 : 2) +
+           (how.group_axis ? 1 : 0);
   };
-  return of_spread(reference) + of_spread(run) + (fit.transposes() ? 2 : 0) + (fit.pads() ? 3 : 0) +
+  return of_spread(reference) + of_spread(run) + (fit.transposes() ? 2 : 0) + (pads() ? 3 : 0) +
          (fit.irregular ? 8 : 0);
 }
 
@@ -88,14 +115,29 @@ std::vector<arrangement> arrangements_of(const piece& reference, const piece& ru
         // A reference of several ranks could be one shard, with the run's other shards taken for padding.
         if (fit.pads() && reference.copies.size() > 1 && 2 * element_count(target) <= element_count(whole)) continue;
         if (!drops_ranks(run, of_run, whole, fit)) found.push_back({of_reference, of_run, fit});
+        add_padded_shards(run, whole, {of_reference, of_run, fit}, found);
       }
     }
   }
-  const auto is_plain = [](const arrangement& how) { return !how.fit.pads() && !how.fit.irregular; };
+  const auto is_plain = [](const arrangement& how) { return !how.pads() && !how.fit.irregular; };
+  const auto is_usual = [&](const arrangement& how) { return is_plain(how) && !how.fit.transposes(); };
+  if (!declared.spread && std::ranges::none_of(found, is_usual)) add_grids(reference, run, found);
   if (reference.copies.size() == 1 && std::ranges::none_of(found, is_plain)) {
     add_incomplete(reference.copies[0].shape(), run, found);
   }
   std::ranges::stable_sort(found, {}, &arrangement::oddness);
+  return found;
+}
+
+std::vector<padding> paddings_of(const piece& run, const arrangement& how) {
+  std::vector<padding> found;
+  for (int axis = 0; axis < how.fit.kept.size(); ++axis) {
+    if (how.fit.kept[axis] != how.fit.padded[axis]) found.push_back({how.fit.kept[axis], how.fit.padded[axis]});
+  }
+  if (how.run.unpadded) {
+    found.push_back(
+        {ceil_div(*how.run.unpadded, static_cast<std::int64_t>(how.run.ways)), run.copies[0].shape()[how.run.axis]});
+  }
   return found;
 }
 

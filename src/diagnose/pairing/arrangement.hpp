@@ -22,11 +22,21 @@ struct arrangement {
   spread reference, run;
   shape_fit fit;
 
+  bool pads() const { return fit.pads() || run.unpadded; }
   /// Equal for the same layout at other lengths.
   std::string key() const;
   /// Lower for what engines do more often.
   int oddness() const;
 };
+
+/// One axis that an arrangement trims, of the whole tensor or of each shard.
+struct padding {
+  std::int64_t kept = 0, padded = 0;
+
+  auto operator<=>(const padding&) const = default;
+};
+
+std::vector<padding> paddings_of(const piece& run, const arrangement& how);
 
 struct arranged {
   lazy_tensor reference;

@@ -99,7 +99,7 @@ void describe_layout(tensor_pair& pair, const unit& one, const settlement& settl
   pair.guessed = pair.guessed || settled.guessed;
   pair.shape = tensors.reference.shape();
   // The count is of the stored first axis, which is no longer the compared one.
-  if (how.fit.transposes() || how.fit.pads() || one.origin->declared.transposed) {
+  if (how.fit.transposes() || how.pads() || one.origin->declared.transposed) {
     pair.run_attributes.erase(io::trace_key::valid_rows);
   }
 }

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "core/format.hpp"
+#include "kernelscope/kernel/integer.hpp"
 
 namespace kernelscope::diagnose::lineup {
 namespace {
@@ -14,6 +15,24 @@ bool differ_only_along(const piece& tensor, int axis) {
     shape[axis] = first[axis];
     return shape == first;
   });
+}
+
+bool is_grid(const piece& tensor, int axis, std::size_t ways, int group_axis) {
+  for (std::size_t copy = 0; copy < tensor.copies.size(); ++copy) {
+    dims shape = tensor.copies[copy % ways].shape();
+    shape[group_axis] = tensor.copies[copy - copy % ways].shape()[group_axis];
+    if (tensor.copies[copy].shape() != shape) return false;
+    shape = tensor.copies[copy - copy % ways].shape();
+    shape[axis] = tensor.copies[copy % ways].shape()[axis];
+    if (tensor.copies[copy].shape() != shape) return false;
+  }
+  return true;
+}
+
+lazy_tensor without_padding(const lazy_tensor& shard, const spread& how, std::size_t number) {
+  if (!how.unpadded) return shard;
+  const auto ways = static_cast<std::int64_t>(how.ways);
+  return shard.sliced(how.axis, 0, ceil_div(*how.unpadded - static_cast<std::int64_t>(number), ways));
 }
 
 /// Gate and up, or Q with K and V that have a whole fraction of its heads.
@@ -75,6 +94,23 @@ std::vector<spread> spreads_of(const piece& tensor) {
   return spreads;
 }
 
+std::vector<spread> grids_of(const piece& tensor) {
+  const std::size_t count = tensor.copies.size();
+  const int axes = tensor.copies[0].shape().size();
+  std::vector<spread> grids;
+  if (std::ranges::any_of(tensor.copies, [&](const auto& copy) { return copy.shape().size() != axes; })) return grids;
+  for (std::size_t ways = 2; ways < count; ++ways) {
+    for (int axis = axes - 1; axis >= 0 && count % ways == 0; --axis) {
+      for (int group_axis = 0; group_axis < axes; ++group_axis) {
+        if (group_axis == axis || !is_grid(tensor, axis, ways, group_axis)) continue;
+        grids.push_back(
+            {.kind = spread_kind::split, .axis = axis, .ways = ways, .strided = true, .group_axis = group_axis});
+      }
+    }
+  }
+  return grids;
+}
+
 dims assembled_shape(const piece& tensor, const spread& how) {
   dims shape = tensor.copies[0].shape();
   if (how.kind != spread_kind::split) return shape;
@@ -86,6 +122,10 @@ dims assembled_shape(const piece& tensor, const spread& how) {
   }
   shape[how.axis] = 0;
   for (std::size_t shard = 0; shard < how.ways; ++shard) shape[how.axis] += tensor.copies[shard].shape()[how.axis];
+  shape[how.axis] = how.unpadded.value_or(shape[how.axis]);
+  for (std::size_t first = how.ways; how.group_axis && first < tensor.copies.size(); first += how.ways) {
+    shape[*how.group_axis] += tensor.copies[first].shape()[*how.group_axis];
+  }
   return shape;
 }
 
@@ -103,10 +143,12 @@ std::vector<lazy_tensor> assemble(const piece& tensor, const spread& how) {
     std::vector<lazy_tensor> shards;
     shards.reserve(ways);
     for (std::size_t shard = 0; shard < ways; ++shard) {
-      shards.push_back(tensor.copies[how.strided ? replica * ways + shard : shard * replica_count + replica]);
+      const std::size_t copy = how.strided ? replica * ways + shard : shard * replica_count + replica;
+      shards.push_back(without_padding(tensor.copies[copy], how, shard));
     }
     replicas.push_back(lazy_tensor::joined(std::move(shards), how.axis));
   }
+  if (how.group_axis) return {lazy_tensor::joined(std::move(replicas), *how.group_axis)};
   return replicas;
 }
 
@@ -119,8 +161,13 @@ std::string spread::describe(const piece& tensor) const {
   if (!sections.empty()) {
     return formatted("split along axis {} over {} ranks, each with sections of {}", axis, count, to_string(sections));
   }
-  if (ways == count) return formatted("split along axis {} over {} ranks", axis, count);
-  return formatted("split {} ways along axis {}, each shard on {} ranks", ways, axis, count / ways);
+  if (group_axis) {
+    return formatted("split {} ways along axis {}, and within those {} ways along axis {}", count / ways, *group_axis,
+                     ways, axis);
+  }
+  const std::string padding = unpadded ? ", each shard's padding ignored" : "";
+  if (ways == count) return formatted("split along axis {} over {} ranks{}", axis, count, padding);
+  return formatted("split {} ways along axis {}, each shard on {} ranks{}", ways, axis, count / ways, padding);
 }
 
 std::string ranks_text(const std::vector<int>& sorted) {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -37,6 +38,10 @@ struct spread {
   dims sections;
   /// How many neighbouring ranks hold the same shard of each section after the first.
   std::size_t repeats = 1;
+  /// For a grid of shards: the groups of `ways` neighbouring ranks are not replicas, but shards along this axis.
+  std::optional<int> group_axis;
+  /// For shards that are each padded: the length of `axis` without padding, which they share out evenly.
+  std::optional<std::int64_t> unpadded;
 
   bool is_incomplete(const piece& tensor) const { return ways > tensor.copies.size(); }
   /// Empty for a tensor on one rank.
@@ -45,6 +50,9 @@ struct spread {
 
 /// The spreads that the copies' shapes allow, without missing shards.
 std::vector<spread> spreads_of(const piece& tensor);
+
+/// Those along two axes at once, as data and tensor parallelism give together. `spreads_of` leaves them out.
+std::vector<spread> grids_of(const piece& tensor);
 
 /// The shape of what `assemble` gives, for a spread without missing shards.
 dims assembled_shape(const piece& tensor, const spread& how);

@@ -18,30 +18,31 @@ constexpr std::int64_t greatest_tile = 1024;
 /// What the values of other tensors have shown about the engine.
 struct habits {
   std::set<std::string> layouts;
-  std::set<std::pair<std::int64_t, std::int64_t>> paddings;
+  std::set<padding> paddings;
 
-  void learn(const arrangement& how) {
+  void learn(const piece& run, const arrangement& how) {
     layouts.insert(how.key());
-    for (int axis = 0; axis < how.fit.kept.size(); ++axis) paddings.emplace(how.fit.kept[axis], how.fit.padded[axis]);
+    for (const padding& trimmed : paddings_of(run, how)) paddings.insert(trimmed);
   }
 };
 
-bool is_rounded_up(std::int64_t length, std::int64_t padded) {
+bool is_rounded_up(const padding& trimmed) {
   for (std::int64_t tile = least_tile; tile <= greatest_tile; tile *= 2) {
-    if (round_up(length, tile) == padded) return padded < 2 * length;
+    if (round_up(trimmed.kept, tile) == trimmed.padded) return trimmed.padded < 2 * trimmed.kept;
   }
-  return false;
+  // Shards of uneven length, padded to the longest.
+  return trimmed.kept == trimmed.padded;
 }
 
 void note_odd_padding(matching& state, const std::vector<unit>& units, const std::vector<settlement>& settled) {
   for (std::size_t index = 0; index < units.size(); ++index) {
     if (!settled[index].chosen) continue;
-    const shape_fit& fit = settled[index].chosen->fit;
-    for (int axis = 0; axis < fit.kept.size(); ++axis) {
-      if (fit.kept[axis] == fit.padded[axis] || is_rounded_up(fit.kept[axis], fit.padded[axis])) continue;
+    for (const padding& trimmed : paddings_of(units[index].run, *settled[index].chosen)) {
+      if (is_rounded_up(trimmed)) continue;
       state.notes.push_back(
-          formatted("{} is compared only in {} of {}. The rest is taken for padding, though no tile size explains it",
-                    printable(units[index].run.stored().name), to_string(fit.kept), to_string(fit.padded)));
+          formatted("{} is compared only in {} of the {} positions of an axis. The rest is taken for padding, though "
+                    "no tile size explains it",
+                    printable(units[index].run.stored().name), trimmed.kept, trimmed.padded));
       return;
     }
   }
@@ -49,7 +50,7 @@ void note_odd_padding(matching& state, const std::vector<unit>& units, const std
 
 /// Whether the shapes alone are reason enough. Otherwise a tensor of the wrong shape would be called padded.
 bool needs_no_values(const unit& one, const arrangement& how) {
-  return !how.fit.pads() && !how.fit.irregular && !how.run.is_incomplete(one.run);
+  return !how.pads() && !how.fit.irregular && !how.run.is_incomplete(one.run);
 }
 
 /// Lower is likelier, for a tensor whose values agree in no layout. Nothing if it would be rash.
@@ -58,11 +59,9 @@ std::optional<int> guess_cost(const unit& one, const arrangement& how, const hab
   const bool is_habit = known.layouts.contains(how.key());
   if (how.fit.irregular) return std::nullopt;
   int cost = how.oddness() - (is_habit ? 3 : 0);
-  for (int axis = 0; axis < how.fit.kept.size(); ++axis) {
-    const std::int64_t kept = how.fit.kept[axis];
-    const std::int64_t padded = how.fit.padded[axis];
-    if (kept == padded || known.paddings.contains({kept, padded})) continue;
-    if (!is_rounded_up(kept, padded)) return std::nullopt;
+  for (const padding& trimmed : paddings_of(one.run, how)) {
+    if (known.paddings.contains(trimmed)) continue;
+    if (!is_rounded_up(trimmed)) return std::nullopt;
     cost += 2;
   }
   // Copies that differ from each other and from the reference are more often partial sums than all wrong.
@@ -141,7 +140,7 @@ std::vector<settlement> settle(matching& state, const std::vector<unit>& units) 
   for (std::size_t index = 0; index < open.size(); ++index) {
     if (outcomes[index].grounds != basis::values) continue;
     const arrangement& how = choices[index][outcomes[index].choice];
-    known.learn(how);
+    known.learn(units[open[index]].run, how);
     if (units[open[index]].run.copies.size() > 1) {
       spreads[ballots[index].role][how.run.kind == spread_kind::summed ? 1 : 0].insert(ballots[index].voter);
     }

@@ -77,3 +77,12 @@ def test_a_bad_rule_names_its_line(kernelscope, save, normal, tmp_path, line, ca
     assert result.returncode == 2
     assert "rules:2: " in result.stderr
     assert cause in result.stderr
+
+
+@pytest.mark.parametrize("option", ["--map", "--baseline"])
+def test_a_missing_file_is_named(kernelscope, save, normal, tmp_path, option):
+    side = save({"a": normal(4)})
+    result = kernelscope("diff", side, side, option, tmp_path / "absent")
+    assert result.returncode == 2
+    assert f"{tmp_path / 'absent'}: " in result.stderr
+    assert "No such file" in result.stderr

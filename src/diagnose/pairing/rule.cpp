@@ -5,6 +5,7 @@
 #include "core/format.hpp"
 #include "core/text.hpp"
 #include "diagnose/pairing/names.hpp"
+#include "io/refusal.hpp"
 #include "io/source.hpp"
 
 namespace kernelscope::diagnose::lineup {
@@ -172,9 +173,9 @@ std::vector<std::string> name_pattern::placeholders() const {
 }
 
 std::vector<rule> read_rules(const std::string& path) {
-  const io::source_ptr file = io::open_file(path);
+  const io::source_ptr file = io::within(path, [&] { return io::open_file(path); });
   if (file->size() > most_bytes) fail("map", "{}: over the limit of {} MiB", printable(path), most_bytes >> 20);
-  const io::held_bytes content = file->hold();
+  const io::held_bytes content = io::within(path, [&] { return file->hold(); });
   std::string_view text = content.bytes;
   if (text.starts_with("\xEF\xBB\xBF")) text.remove_prefix(3);
   if (text.find('\0') != std::string_view::npos) fail("map", "{}: not UTF-8 text", printable(path));

@@ -71,7 +71,7 @@ command make_diff() {
        "The coarsest format that goes into these tensors, such as tf32 or '*.mlp.*=int4'; may be repeated",
        "[GLOB=]DTYPE"},
       {"--map", &given->map, "Rules that pair the run's names with the reference's", "FILE"},
-      {"--strict", &given->options.strict, "Fail on unpaired tensors and incomplete traces too"},
+      {"--strict", &given->options.strict, "Fail on unpaired tensors or rows, and on incomplete traces too"},
   };
   given->load.add_to(arguments);
   return {"diff", "Name the first tensor of a run that is wrong, and say how", arguments,

@@ -109,17 +109,20 @@ struct diff_report {
   /// What the readers had to say: lost tensors, skipped files, a run that was cut short.
   std::vector<std::string> warnings;
   std::vector<std::string> only_in_reference, only_in_run;
+  /// Tensors of which the other side has only some rows, as when it stopped after fewer decode steps.
+  std::vector<std::string> partly_compared;
 
   const diff_fault* first_fault() const { return faults.empty() ? nullptr : &faults.front(); }
   bool ok() const {
-    return faults.empty() && (!strict || (!incomplete && only_in_reference.empty() && only_in_run.empty()));
+    const bool whole = !incomplete && only_in_reference.empty() && only_in_run.empty() && partly_compared.empty();
+    return faults.empty() && (whole || !strict);
   }
 };
 
 struct diff_options {
   /// Any difference in value is a fault. NaN equals NaN.
   bool exact = false;
-  /// Unpaired tensors and incomplete traces fail the report too.
+  /// Unpaired tensors or rows, and incomplete traces, fail the report too.
   bool strict = false;
   /// The path of a known-good run at the run's precision, whose errors set the limits. Empty for none.
   std::string baseline{};

@@ -71,6 +71,7 @@ class Report(Printed):
     warnings: tuple[str, ...]
     only_in_reference: tuple[str, ...]
     only_in_run: tuple[str, ...]
+    partly_compared: tuple[str, ...]
 
     @property
     def first_fault(self) -> Fault | None:

@@ -145,7 +145,8 @@ nb::object diff_fields(const nb::str& reference, const nb::str& run, bool exact,
                  {"notes", tuple_of(report.notes, note_fields)},
                  {"warnings", report.warnings},
                  {"only_in_reference", report.only_in_reference},
-                 {"only_in_run", report.only_in_run}});
+                 {"only_in_run", report.only_in_run},
+                 {"partly_compared", report.partly_compared}});
 }
 
 }  // namespace

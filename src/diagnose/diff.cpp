@@ -103,6 +103,7 @@ diff_tensor describe(const tensor_pair& pair, const observation& seen) {
 void add_pairing_notes(const pairing& paired, diff_report& report) {
   for (const unpaired_tensor& tensor : paired.only_in_reference) report.only_in_reference.push_back(tensor.name);
   for (const unpaired_tensor& tensor : paired.only_in_run) report.only_in_run.push_back(tensor.name);
+  report.partly_compared = paired.partly_compared;
   for (const std::string& note : paired.notes) report.notes.push_back({"pairing", "", note});
   const auto pads = [](const tensor_pair& pair) {
     const auto rows = pair.run_attributes.find(io::trace_key::valid_rows);

@@ -76,6 +76,7 @@ json_object diff_object(const diff_report& report) {
       .add("incomplete", report.incomplete)
       .add("only_in_reference", report.only_in_reference)
       .add("only_in_run", report.only_in_run)
+      .add("partly_compared", report.partly_compared)
       .add("reference", report.reference_path)
       .add("run", report.run_path)
       .add("exact", report.exact)

@@ -49,7 +49,7 @@ function showVerdict() {
                           fault.rank === null ? '' : ` on rank ${fault.rank}`),
                   element('p', '', element('b', '', fault.pattern + ': '), fault.measured[0]));
   } else {
-    header.append(element('h1', '', !report.ok ? 'Missing tensors fail --strict'
+    header.append(element('h1', '', !report.ok ? 'Missing tensors or rows fail --strict'
                                     : report.incomplete ? 'No fault, as far as an incomplete trace goes' : 'No fault'),
                   element('p', '', `${passed} of ${counted(tensors.length, 'tensor')} ` +
                                    (report.exact ? 'equal.' : report.notes.some(note => note.kind === 'noise_step')
@@ -64,8 +64,9 @@ function showNotes() {
   const some = names => names.slice(0, most).join(', ') + (names.length > most ? ', ...' : '');
   for (const warning of report.warnings) list.append(element('li', '', element('b', '', 'Warning: '), warning));
   for (const note of report.notes) list.append(element('li', '', ...(note.name ? [code(note.name), ': '] : []), note.text));
-  for (const [side, names] of [['reference', report.only_in_reference], ['run', report.only_in_run]]) {
-    if (names.length) list.append(element('li', '', `Only in the ${side} (${names.length}): `, code(some(names))));
+  for (const [title, names] of [['Only in the reference', report.only_in_reference], ['Only in the run', report.only_in_run],
+                                ['Compared in only some rows', report.partly_compared]]) {
+    if (names.length) list.append(element('li', '', `${title} (${names.length}): `, code(some(names))));
   }
   byId('notes').append(list);
   byId('notes').hidden = !list.firstChild;

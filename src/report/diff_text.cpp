@@ -62,12 +62,12 @@ std::string fault_text(const diff_report& report, const diff_fault& fault, bool 
 
 std::string passing_text(const diff_report& report) {
   const auto passed = std::ranges::count(report.tensors, "ok", &diff_tensor::status);
-  std::string text = formatted(
-      "{} {}",
-      !report.ok() ? (report.incomplete ? "An INCOMPLETE trace fails --strict;" : "UNPAIRED tensors fail --strict;")
-      : report.incomplete ? "INCOMPLETE trace, with no fault so far:"
-                          : "OK:",
-      counted(passed, "tensor"));
+  std::string text = formatted("{} {}",
+                               !report.ok()        ? (report.incomplete ? "An INCOMPLETE trace fails --strict;"
+                                                                        : "UNPAIRED tensors or rows fail --strict;")
+                               : report.incomplete ? "INCOMPLETE trace, with no fault so far:"
+                                                   : "OK:",
+                               counted(passed, "tensor"));
   if (passed < std::ssize(report.tensors)) text += formatted(" of {}", report.tensors.size());
   const bool has_step = std::ranges::count(report.notes, "noise_step", &diff_note::kind) > 0;
   const diff_tensor* largest = nullptr;
@@ -81,6 +81,7 @@ std::string passing_text(const diff_report& report) {
   if (const std::size_t unpaired = report.only_in_reference.size() + report.only_in_run.size(); unpaired > 0) {
     text += formatted("; {} unpaired", unpaired);
   }
+  if (!report.partly_compared.empty()) text += formatted("; {} compared in part", report.partly_compared.size());
   if (!report.notes.empty()) text += formatted("; {}", counted(std::ssize(report.notes), "note"));
   if (!report.warnings.empty()) text += formatted("; {}", counted(std::ssize(report.warnings), "warning"));
   text += '\n';
@@ -91,9 +92,9 @@ std::string passing_text(const diff_report& report) {
   return text;
 }
 
-std::string name_list(const char* side, const std::vector<std::string>& names) {
+std::string name_list(const char* title, const std::vector<std::string>& names) {
   if (names.empty()) return {};
-  std::string text = formatted("only in the {} ({}):", side, names.size());
+  std::string text = formatted("{} ({}):", title, names.size());
   for (std::size_t i = 0; i < std::min(names.size(), most_listed); ++i)
     text += formatted("{} {}", i == 0 ? "" : ",", printable(names[i]));
   return text + (names.size() > most_listed ? ", ...\n" : "\n");
@@ -154,7 +155,9 @@ std::string to_string(const diff_report& report) {
         formatted("\n{} more: see --json or --html\n", counted(std::ssize(report.faults) - most_suspects, "suspect"));
   }
   const std::string rest = notes_text(report) + pairing_summary(report) +
-                           name_list("reference", report.only_in_reference) + name_list("run", report.only_in_run);
+                           name_list("only in the reference", report.only_in_reference) +
+                           name_list("only in the run", report.only_in_run) +
+                           name_list("compared in only some rows", report.partly_compared);
   text.append(rest.empty() ? "" : "\n").append(rest);
   text.pop_back();
   return text;

@@ -153,9 +153,11 @@ STEPS = {
 @pytest.mark.parametrize("steps", STEPS)
 def test_decode_steps_meet_the_rows_of_one_pass(diff, model, steps):
     run = in_steps(model(), STEPS[steps])
-    report = diff(model(), run, "--strict")
+    report = diff(model(), run)
     assert report["ok"]
     assert [tensor["name"] for tensor in report["tensors"]] == list(run)
+    covered = np.hstack([np.arange(12)[rows] for rows in STEPS[steps]])
+    assert report["partly_compared"] == ([] if len(set(covered)) == 12 else list(model()))
     run["layers.1.k#3"] = run["layers.1.k#3"] * 2
     run["layers.0.q#4"] = run["layers.0.q#4"] * 2
     assert diff(model(), run).fault[0] == "layers.1.k#3"
@@ -172,6 +174,16 @@ def test_steps_beyond_the_reference_stay_unpaired(diff, normal):
     report = diff({"x": x[:11]}, in_steps({"x": x}, STEPS["prompt and tokens"]))
     assert report["ok"]
     assert report["only_in_run"] == ["x#4"]
+
+
+@pytest.mark.parametrize("swapped", [False, True])
+def test_rows_that_no_step_reaches_are_listed_and_fail_strict(kernelscope, diff, save, normal, swapped):
+    x = normal(14, 32)
+    sides = [{"x": x}, in_steps({"x": x[:12]}, STEPS["prompt and tokens"])][:: -1 if swapped else 1]
+    assert diff(*sides)["ok"]
+    report = diff(*sides, "--strict")
+    assert (report["ok"], report.fault, report["partly_compared"]) == (False, None, ["x"])
+    assert "compared in only some rows (1): x" in kernelscope("diff", *map(save, sides)).stdout
 
 
 def test_repeats_of_a_whole_pass_are_not_steps(diff, normal):

@@ -67,7 +67,7 @@ class matching {
   probe& values() { return probe_; }
   void report_progress(std::string_view stage, std::size_t done, std::size_t total);
 
-  std::vector<std::string> notes;
+  std::vector<std::string> notes, partly_compared;
 
  private:
   static constexpr std::size_t free = std::numeric_limits<std::size_t>::max();

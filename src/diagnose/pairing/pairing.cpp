@@ -103,6 +103,7 @@ pairing pair_tensors(const tensor_set& reference, const tensor_set& run, const p
   }
   result.only_in_reference = unpaired(state, reference_side, reference_paired);
   result.only_in_run = unpaired(state, run_side, run_paired);
+  result.partly_compared = std::move(state.partly_compared);
   result.notes = std::move(state.notes);
   if (result.pairs.size() < units.size()) {
     result.notes.push_back(

@@ -101,6 +101,8 @@ struct pairing {
   /// In the run's execution order, or in the reference's if only that is known.
   std::vector<tensor_pair> pairs;
   std::vector<unpaired_tensor> only_in_reference, only_in_run;
+  /// The names of tensors that have rows which the other side's steps leave out.
+  std::vector<std::string> partly_compared;
   /// What a person should know, such as a rule that matched nothing. The sets' own warnings are not repeated.
   std::vector<std::string> notes;
   bool order_is_guess = false;

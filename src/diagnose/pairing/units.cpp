@@ -122,7 +122,6 @@ void cut_into_steps(matching& state, const std::vector<uncut>& stepped, std::vec
   for (std::size_t index = 0; index < stepped.size(); ++index) {
     if (outcomes[index].grounds == basis::values) ++confirmed[ballots[index].options[outcomes[index].choice].key];
   }
-  std::int64_t partly_covered = 0;
   for (std::size_t index = 0; index < stepped.size(); ++index) {
     const tensor_group& group = stepped[index].tensors;
     const std::vector<step_cut> cuts = state.values().cuts_into_steps(group);
@@ -135,11 +134,9 @@ void cut_into_steps(matching& state, const std::vector<uncut>& stepped, std::vec
       continue;
     }
     add_steps(stepped[index], *cut, grounds == basis::none && cuts.size() > 1, units);
-    partly_covered += cut->ends->back() < group.pass().copies[0].shape()[cut->axis] ? 1 : 0;
-  }
-  if (partly_covered > 0) {
-    state.notes.push_back(formatted("in {}, one side has only some of the other's rows, and only those are compared",
-                                    counted(partly_covered, "tensor")));
+    if (cut->ends->back() < group.pass().copies[0].shape()[cut->axis]) {
+      state.partly_compared.push_back(group.pass().stored().name);
+    }
   }
 }
 

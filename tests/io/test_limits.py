@@ -3,6 +3,7 @@
 import io
 import json
 import os
+import pickle
 import struct
 import subprocess
 import sys
@@ -83,6 +84,32 @@ def test_gguf_counts_and_nesting(tmp_path, refusal):
     assert "limit of 64 levels" in refusal(path)
     path.write_bytes(b"GGUF" + struct.pack("<IQQ", 3, 2**63, 0))
     assert "truncated" in refusal(path)
+
+
+def test_dequantised_size(tmp_path, refusal):
+    values, tq1_0, block_values, block_bytes = 2**34 + 256, 34, 256, 54
+    head = b"GGUF" + struct.pack("<IQQQ", 3, 1, 0, 1) + b"x" + struct.pack("<IQIQ", 1, values, tq1_0, 0)
+    write_sparse(tmp_path / "x.gguf", head.ljust(64, b"\0"), values // block_values * block_bytes)
+    assert "the limit is 64 GiB" in refusal(tmp_path / "x.gguf")
+
+
+def test_shard_index_size(tmp_path, refusal):
+    assert "the limit is 100000000" in refusal(write_sparse(tmp_path / "x.index.json", b'{"weight_map": {', 10**8))
+
+
+def test_pickle_value_count(tmp_path, refusal):
+    with zipfile.ZipFile(tmp_path / "x.pt", "w", zipfile.ZIP_DEFLATED) as archive:
+        archive.writestr("archive/data.pkl", pickle.PROTO + b"\2" + pickle.MARK * (2**24 + 2) + pickle.STOP)
+    assert "the limit is 16777216" in refusal(tmp_path / "x.pt")
+
+
+def test_folder_depth(tmp_path, load, refusal):
+    deepest = tmp_path.joinpath(*"d" * 64)
+    (deepest / "e").mkdir(parents=True)
+    np.save(deepest / "x.npy", TAIL)
+    assert "limit of 64 levels" in refusal(tmp_path)
+    (deepest / "e").rmdir()
+    assert len(load(tmp_path).tensors) == 1
 
 
 @pytest.mark.parametrize(("claim", "words"), [(2**36 + 1, "the limit is 64 GiB"), (2**30, "cannot hold")])

@@ -135,6 +135,39 @@ TEST_F(REDUCE_FIXTURE, compares_random_bits_and_extreme_scales) {
   }
 }
 
+/// Each pair lies alone among equal values, so that nothing else hides how it is ranked, summed or judged.
+TEST_F(REDUCE_FIXTURE, compares_pairs_of_fp8_codes_near_and_far) {
+  constexpr int length = 1024;
+  std::mt19937 random(13);
+  for (int round = 0; round < 240; ++round) {
+    std::vector<unsigned> references(length, round % 3 == 0 ? 0 : random() % 127), runs = references;
+    for (int planted = 0; planted < 1 + round % 4; ++planted) {
+      const unsigned at = random() % length;
+      references[at] = random() % 256;
+      runs[at] = round % 2 == 0 ? random() % 256 : (references[at] + random() % 5 - 2) % 256;
+    }
+    const sample x = make_sample(dtype::e4m3fn, {length}, [&](std::int64_t i) { return references[i]; });
+    const sample y = make_sample(dtype::e4m3fn, {length}, [&](std::int64_t i) { return runs[i]; });
+    const ks::tolerance limits[] = {{},
+                                    ks::tolerance::within(0, 0),
+                                    ks::tolerance::within(0.125, 0),
+                                    ks::tolerance::within(1e-4, 0.25),
+                                    ks::tolerance::within(3, 500)};
+    SCOPED_TRACE(round);
+    check_comparison(ks::compare(place(x), place(y), limits[round % 5]), x.view, y.view, precision);
+  }
+  // The two errors, 448 - 2^-8 and 448 - 2^-9, are one in f16. And the run's squares vanish beside the reference's.
+  const auto two = [](double first, double second, double rest) {
+    return sample_of(dtype::e4m3fn, {4 * length}, [=](std::int64_t i) {
+      return i == 5 ? first : i == 3000 ? second : rest;
+    });
+  };
+  for (const auto& [x, y] :
+       {std::pair{two(448, 448, 0), two(0x1p-8, 0x1p-9, 0)}, {two(3, 3, 3), two(0x1p-8, 0x1p-9, 0)}}) {
+    check_comparison(ks::compare(place(x), place(y), ks::tolerance::within(3, 500)), x.view, y.view, precision);
+  }
+}
+
 TEST_F(REDUCE_FIXTURE, passes_rounding_and_fails_faults_by_default) {
   for (const dtype type : tiled_types) {
     for (const double scale : {0.5, 20.0}) {

@@ -1,4 +1,5 @@
 #include "backend/gpu/block_merge.cuh"
+#include "backend/gpu/compare_e4m3.cuh"
 #include "backend/gpu/compare_tile.cuh"
 #include "backend/reduce.hpp"
 

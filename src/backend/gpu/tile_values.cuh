@@ -107,8 +107,11 @@ struct tile_values {
     std::uint32_t word = words[i / per_word];
     if constexpr (Type == dtype::e5m2) word = __byte_perm(word, 0, i % 4 == 0 ? 0x1404 : 0x3424);
 #if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 890
+    // Split like this, the upper half needs no shift.
     if constexpr (Type == dtype::e4m3fn) {
-      asm("cvt.rn.f16x2.e4m3x2 %0, %1;" : "=r"(word) : "h"(static_cast<std::uint16_t>(word >> (i % 4 * 8))));
+      std::uint16_t codes[2];
+      asm("mov.b32 {%0, %1}, %2;" : "=h"(codes[0]), "=h"(codes[1]) : "r"(word));
+      asm("cvt.rn.f16x2.e4m3x2 %0, %1;" : "=r"(word) : "h"(codes[i % 4 / 2]));
     }
 #endif
     return word;

@@ -248,7 +248,9 @@ def test_garbage_takes_the_spread_of_its_role(diff, model, normal, spread):
 
 def test_an_exact_diff_joins_a_grid_and_drops_no_padding(diff, model):
     assert diff(model(), spread_over_ranks(model(), "rows, then columns"), "--exact")["ok"]
-    assert diff(model(), spread_over_ranks(model(), "rows padded to a tile"), "--exact").fault[1] == "mismatch"
+    assert (
+        diff(model(), spread_over_ranks(model(), "uneven rows padded to the longest"), "--exact").fault[1] == "mismatch"
+    )
 
 
 def test_ranks_that_differ_in_their_number_of_axes(diff, normal):

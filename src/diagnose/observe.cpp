@@ -2,10 +2,10 @@
 
 #include <atomic>
 #include <cmath>
-#include <unordered_map>
 
 #include "backend/cpu/parallel.hpp"
 #include "core/format.hpp"
+#include "core/name_table.hpp"
 #include "core/text.hpp"
 #include "diagnose/summaries.hpp"
 #include "diagnose/value_kinds.hpp"
@@ -104,10 +104,9 @@ std::vector<observation> observe_all(const std::vector<tensor_pair>& pairs, bool
   cpu::parallel_for(std::ssize(small), [&](std::int64_t i) { observe_one(small[i]); });
   for (const std::size_t i : large) observe_one(i);
 
-  std::unordered_map<std::string, int> roles;
+  name_table roles;
   for (std::size_t i = 0; i < pairs.size(); ++i) {
-    seen[i].role =
-        roles.try_emplace(role_of(pairs[i].run_name + "\n" + pairs[i].reference_name), roles.size()).first->second;
+    seen[i].role = static_cast<int>(roles.add(role_of(pairs[i].run_name + "\n" + pairs[i].reference_name)).number);
   }
   std::vector<std::int64_t> counts(roles.size());
   for (const observation& each : seen) ++counts[each.role];

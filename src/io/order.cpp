@@ -1,9 +1,10 @@
 #include "io/order.hpp"
 
 #include <algorithm>
+#include <map>
 #include <numeric>
-#include <unordered_map>
 
+#include "core/name_table.hpp"
 #include "io/refusal.hpp"
 
 namespace kernelscope::io {
@@ -28,9 +29,9 @@ void rearrange(tensor_set& set, const std::vector<std::size_t>& positions) {
 }  // namespace
 
 void refuse_repeated_names(const tensor_set& set) {
-  std::unordered_map<int, std::unordered_map<std::string_view, int>> seen;
+  std::map<int, name_table> seen;
   for (const stored_tensor& tensor : set.tensors) {
-    if (++seen[tensor.rank.value_or(-1)][tensor.name] > 1) {
+    if (!seen[tensor.rank.value_or(-1)].add(tensor.name).is_new) {
       refuse("two tensors are named {}", quoted_excerpt(tensor.name));
     }
   }
@@ -51,24 +52,27 @@ void keep_stored_order(tensor_set& set) {
 }
 
 void number_repeated_names(tensor_set& set) {
-  std::unordered_map<int, std::unordered_map<std::string, std::int64_t>> uses;
+  std::map<int, name_map<std::int64_t>> uses;
   for (stored_tensor& tensor : set.tensors) {
     auto& of_rank = uses[tensor.rank.value_or(-1)];
-    std::int64_t& count = of_rank[tensor.name];
-    if (++count == 1) continue;
-    while (!of_rank.emplace(formatted("{}#{}", tensor.name, count), 1).second) ++count;
+    std::int64_t count = ++of_rank[tensor.name];
+    if (count == 1) continue;
+    while (of_rank.find(formatted("{}#{}", tensor.name, count)) != nullptr) ++count;
+    of_rank[tensor.name] = count;
     tensor.name = formatted("{}#{}", tensor.name, count);
+    of_rank[tensor.name] = 1;
   }
 }
 
 void sort_as_listed(tensor_set& set, const std::vector<std::string>& names) {
-  std::unordered_map<std::string_view, std::size_t> waiting;
-  for (const std::string& name : names) waiting.emplace(name, waiting.size());
-  const std::size_t unlisted = waiting.size();
+  name_table listed;
+  for (const std::string& name : names) listed.add(name);
+  const std::size_t unlisted = listed.size();
+  std::vector<bool> present(unlisted + 1);
   std::vector<std::size_t> places;
   for (const stored_tensor& tensor : set.tensors) {
-    const auto listed = waiting.extract(tensor.name);
-    places.push_back(listed ? listed.mapped() : unlisted);
+    places.push_back(listed.find(tensor.name).value_or(unlisted));
+    present[places.back()] = true;
   }
   rearrange(set, sorted_positions(set, [&](std::size_t a, std::size_t b) {
               return places[a] != places[b] ? places[a] < places[b]
@@ -81,12 +85,11 @@ void sort_as_listed(tensor_set& set, const std::vector<std::string>& names) {
     set.warnings.push_back(formatted("{}: the stated order lacks {}, put last; the first is {}", printable(set.path),
                                      counted(extra, "tensor"), quoted_excerpt((set.tensors.end() - extra)->name)));
   }
-  if (!waiting.empty()) {
+  if (const std::int64_t lacking = std::count(present.begin(), present.end() - 1, false); lacking > 0) {
     const auto first =
-        std::find_if(names.begin(), names.end(), [&](const auto& name) { return waiting.contains(name); });
+        std::find_if(names.begin(), names.end(), [&](const auto& name) { return !present[*listed.find(name)]; });
     set.warnings.push_back(formatted("{}: the stated order has {} that the file lacks; the first is {}",
-                                     printable(set.path), counted(std::ssize(waiting), "tensor"),
-                                     quoted_excerpt(*first)));
+                                     printable(set.path), counted(lacking, "tensor"), quoted_excerpt(*first)));
   }
 }
 

@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <cmath>
 #include <cstring>
-#include <unordered_map>
 
+#include "core/name_table.hpp"
 #include "core/text.hpp"
 #include "io/json.hpp"
 #include "io/refusal.hpp"
@@ -35,16 +35,16 @@ void check_version(const tensor_set& file) {
 
 /// Lists stay JSON. Anything nested deeper belongs to a later release, and is passed over.
 void read_attributes(std::string_view json, tensor_set& file) {
-  std::unordered_map<std::string_view, stored_tensor*> by_name;
-  for (stored_tensor& tensor : file.tensors) by_name.emplace(tensor.name, &tensor);
+  name_map<stored_tensor*> by_name;
+  for (stored_tensor& tensor : file.tensors) by_name[tensor.name] = &tensor;
   stored_tensor* tensor = nullptr;
   std::string* list = nullptr;
   visit_json(json, [&](json_path path, const json_value& value) {
     if (path.size() < 2 && value.is != kind::object) refuse("expected a JSON object of objects");
     if (path.size() == 1) {
-      const auto found = by_name.find(path[0]);
-      if (found == by_name.end()) refuse("it describes {}, which the file lacks", quoted_excerpt(path[0]));
-      tensor = found->second;
+      const auto* const found = by_name.find(path[0]);
+      if (found == nullptr) refuse("it describes {}, which the file lacks", quoted_excerpt(path[0]));
+      tensor = *found;
     }
     if (path.size() < 2 || path.size() > 3) return;
     const std::string text = value.is == kind::count ? std::to_string(value.number) : std::string(value.text);

@@ -23,31 +23,35 @@ class json_object {
   /// Takes booleans, numbers, strings and objects, and optionals and vectors of those.
   template <class Value>
   json_object& add(std::string_view key, const Value& value) {
-    members_.append(members_.empty() ? "" : ", ").append(io::json_string(key)).append(": ").append(encode(value));
+    members_.append(members_.empty() ? "" : ", ").append(io::json_string(key)).append(": ");
+    append(value);
     return *this;
   }
 
-  std::string text() const { return "{" + members_ + "}"; }
+  std::string text() const { return formatted("{{{}}}", members_); }
 
  private:
   template <class Value>
-  static std::string encode(const Value& value) {
+  void append(const Value& value) {
     if constexpr (std::is_same_v<Value, json_object>) {
-      return value.text();
+      members_.append("{").append(value.members_).append("}");
     } else if constexpr (std::is_same_v<Value, json_text>) {
-      return value.text;
+      members_ += value.text;
     } else if constexpr (std::is_convertible_v<Value, std::string_view>) {
-      return io::json_string(value);
+      members_ += io::json_string(value);
     } else if constexpr (std::is_floating_point_v<Value>) {
-      return std::isfinite(value) ? formatted("{}", value) : "null";
+      members_ += std::isfinite(value) ? formatted("{}", value) : "null";
     } else if constexpr (std::is_integral_v<Value>) {
-      return formatted("{}", value);
+      members_ += formatted("{}", value);
     } else if constexpr (requires { value.has_value(); }) {
-      return value ? encode(*value) : "null";
+      value ? append(*value) : append(json_text{"null"});
     } else {
-      std::string list;
-      for (const auto& item : value) list.append(list.empty() ? "" : ", ").append(encode(item));
-      return "[" + list + "]";
+      const std::size_t start = members_.append("[").size();
+      for (const auto& item : value) {
+        if (members_.size() > start) members_ += ", ";
+        append(item);
+      }
+      members_ += "]";
     }
   }
 

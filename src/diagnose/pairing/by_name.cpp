@@ -1,7 +1,7 @@
 #include <algorithm>
-#include <unordered_map>
 
 #include "core/format.hpp"
+#include "core/name_table.hpp"
 #include "diagnose/pairing/names.hpp"
 #include "diagnose/pairing/stages.hpp"
 
@@ -33,7 +33,7 @@ std::vector<std::string> repeats(const matching& state, std::size_t which) {
   const auto counts_on = [](const roster& side) { return !side.has_steps && side.series.size() < side.entries.size(); };
   std::vector<std::string> result;
   result.reserve(own.entries.size());
-  std::unordered_map<std::string_view, std::size_t> seen;
+  name_map<std::size_t> seen;
   for (std::size_t index = 0; index < own.entries.size(); ++index) {
     result.push_back(counts_on(own) || counts_on(other) ? formatted("\n{}", seen[own.entries[index].stem]++)
                                                         : repeat_of(state, which, index));
@@ -44,22 +44,21 @@ std::vector<std::string> repeats(const matching& state, std::size_t which) {
 struct name_index {
   name_index(const matching& state, std::size_t which, const spelling& spell) : repeat(repeats(state, which)) {
     keys.resize(repeat.size());
-    entries.reserve(repeat.size());
     for (std::size_t index = 0; index < repeat.size(); ++index) {
       if (!state.is_free(which, index)) continue;
       keys[index] = spell(which, state.at(which, index).stem);
-      const auto [place, added] = entries.try_emplace(keys[index] + repeat[index], index);
-      if (!added) place->second = ambiguous;
+      std::optional<std::size_t>& place = entries[keys[index] + repeat[index]];
+      place = place ? ambiguous : index;
     }
   }
 
   std::optional<std::size_t> find(const std::string& key) const {
-    const auto found = entries.find(key);
-    return found == entries.end() || found->second == ambiguous ? std::nullopt : std::optional(found->second);
+    const auto* const found = entries.find(key);
+    return found == nullptr || *found == ambiguous ? std::nullopt : *found;
   }
 
   std::vector<std::string> repeat, keys;
-  std::unordered_map<std::string, std::size_t> entries;
+  name_map<std::optional<std::size_t>> entries;
 };
 
 void link_fused_names(matching& state, const std::array<name_index, 2>& names, std::size_t which) {

@@ -1,7 +1,7 @@
 #include <algorithm>
 #include <span>
-#include <unordered_set>
 
+#include "core/name_table.hpp"
 #include "diagnose/pairing/affinity.hpp"
 #include "diagnose/pairing/stages.hpp"
 
@@ -147,11 +147,11 @@ void link_nearby(matching& state, const affinity& suits, const std::array<indice
 
 /// Without those whose name the other side has too. They are steps or repeats that it did not record.
 indices without_namesakes(const matching& state, std::size_t which) {
-  std::unordered_set<std::string_view> stems;
+  name_table stems;
   indices open = state.open_entries(which);
   if (open.empty()) return open;
-  for (const entry& tensor : state.side(1 - which).entries) stems.insert(tensor.stem);
-  std::erase_if(open, [&](std::size_t index) { return stems.contains(state.at(which, index).stem); });
+  for (const entry& tensor : state.side(1 - which).entries) stems.add(tensor.stem);
+  std::erase_if(open, [&](std::size_t index) { return stems.find(state.at(which, index).stem).has_value(); });
   return open;
 }
 

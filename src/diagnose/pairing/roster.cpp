@@ -7,6 +7,7 @@
 #include <utility>
 
 #include "core/format.hpp"
+#include "core/name_table.hpp"
 #include "core/text.hpp"
 #include "diagnose/pairing/names.hpp"
 #include "io/trace_format.hpp"
@@ -27,11 +28,10 @@ bool holds_summary(const stored_tensor* tensor) {
 }
 
 /// The id of `key`, which gets an empty list in `groups` when it is new.
-std::size_t group_of(std::string key, std::unordered_map<std::string, std::size_t>& ids,
-                     std::vector<std::vector<std::size_t>>& groups) {
-  const auto [place, added] = ids.try_emplace(std::move(key), groups.size());
-  if (added) groups.emplace_back();
-  return place->second;
+std::size_t group_of(std::string_view key, name_table& ids, std::vector<std::vector<std::size_t>>& groups) {
+  const auto [number, is_new] = ids.add(key);
+  if (is_new) groups.emplace_back();
+  return number;
 }
 
 /// For each pattern of names, which of its numbers counts layers: the one that takes most values. In "h.3.ln_1" and
@@ -78,10 +78,10 @@ void roster::merge_ranks() {
   for (const stored_tensor& tensor : set->tensors) by_rank[tensor.rank.value_or(-1)].push_back(&tensor);
 
   std::list<entry> merged;
-  std::unordered_map<std::string, std::list<entry>::iterator> known;
+  name_map<std::optional<std::list<entry>::iterator>> known;
   for (const auto& [rank, tensors] : by_rank) {
     if (rank >= 0) ranks.push_back(rank);
-    std::unordered_map<std::string, std::int64_t> occurrences(tensors.size());
+    name_map<std::int64_t> occurrences;
     // What only this rank has goes before the next tensor that it shares, or last. That chains pipeline stages.
     std::list<entry> own;
     for (const stored_tensor* tensor : tensors) {
@@ -91,12 +91,11 @@ void roster::merge_ranks() {
         own.push_back(std::move(fresh));
         continue;
       }
-      const auto [place, added] = known.try_emplace(step_key(fresh));
-      if (added) {
-        place->second = own.insert(own.end(), std::move(fresh));
+      if (auto& place = known[step_key(fresh)]) {
+        (*place)->copies.push_back(tensor);
+        merged.splice(*place, own);
       } else {
-        place->second->copies.push_back(tensor);
-        merged.splice(place->second, own);
+        place = own.insert(own.end(), std::move(fresh));
       }
     }
     merged.splice(merged.end(), own);
@@ -115,8 +114,7 @@ void roster::assign_roles() {
   for (const entry& tensor : entries) names.push_back(split_numbers(tensor.stem));
   const auto positions = layer_positions(names);
 
-  std::unordered_map<std::string, std::size_t> role_ids;
-  std::unordered_map<std::string, std::size_t> series_ids(entries.size());
+  name_table role_ids, series_ids;
   for (std::size_t index = 0; index < entries.size(); ++index) {
     entry& tensor = entries[index];
     auto& [role, numbers] = names[index];
@@ -132,7 +130,7 @@ void roster::assign_roles() {
         tensor.turn = tensor.occurrence;
       }
     }
-    tensor.role = group_of(std::move(role), role_ids, roles);
+    tensor.role = group_of(role, role_ids, roles);
     tensor.series = group_of(formatted("{} {}", is_stepped ? tensor.occurrence : 0, tensor.stem), series_ids, series);
     roles[tensor.role].push_back(index);
     series[tensor.series].push_back(index);

@@ -1,6 +1,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "diagnose/pairing/fingerprints.hpp"
 #include "diagnose/pairing/stages.hpp"
 
 // Comparing every tensor with every other would take quadratic time. So each of the run's tensors tries a bounded
@@ -18,11 +19,6 @@ constexpr std::size_t wide_search_budget = 100'000;
 /// After this many misses in a row the run has gone wrong, and only one tensor in so many is searched for in earnest.
 constexpr std::size_t patience = 32;
 constexpr int tries_per_role = 3;
-/// A fingerprint is the signs of differences between samples. Rounding to bf16 flips about one in a hundred, so there
-/// are several, and one of them is enough.
-constexpr int fingerprints = 3;
-constexpr int fingerprint_bits = 20;
-constexpr std::ptrdiff_t most_per_fingerprint = 4;
 /// A tensor too small or too plain to be telling matches only this closely, and only in its place in the order.
 constexpr double untelling_distance = 0.01;
 
@@ -30,22 +26,6 @@ struct edge {
   std::size_t reference = 0, run = 0;
   likeness match;
 };
-
-std::array<std::uint64_t, fingerprints> fingerprints_of(const stored_tensor& tensor, open_tensors& files) {
-  const lazy_tensor values(tensor);
-  std::array<std::uint64_t, fingerprints> keys{};
-  std::int64_t drawn = 0;
-  const auto next = [&] { return values.at(sample_position(drawn++, values.size()), files); };
-  for (std::size_t which = 0; which < keys.size() && values.size() > 0; ++which) {
-    keys[which] = static_cast<std::uint64_t>(values.size()) * fingerprints + which;
-    double previous = next();
-    for (int bit = 0; bit < fingerprint_bits; ++bit) {
-      const double value = next();
-      keys[which] = keys[which] * 2 + (value > std::exchange(previous, value) ? 1 : 0);
-    }
-  }
-  return keys;
-}
 
 class value_search {
  public:
@@ -77,11 +57,9 @@ class value_search {
       state_.report_progress("sampling", index, state_.size(reference_side));
       const entry& tensor = state_.at(reference_side, index);
       if (taken[tensor.role]++ < tries_per_role) role_heads_.push_back(index);
-      for (const std::uint64_t key : fingerprints_of(tensor.first(), state_.values().files())) {
-        by_fingerprint_.emplace_back(key, index);
-      }
+      by_fingerprint_.add({tensor.first(), state_.values().files()}, index);
     }
-    std::ranges::sort(by_fingerprint_);
+    by_fingerprint_.sort();
   }
 
   void attempt(std::size_t reference, std::size_t run) {
@@ -107,11 +85,8 @@ class value_search {
     const auto next = std::ranges::lower_bound(open_, cursor_);
     if (next != open_.end()) attempt(*next, run);
     if (is_settled() || try_all_) return;
-    for (const std::uint64_t key : fingerprints_of(tensor.first(), state_.values().files())) {
-      auto found = std::ranges::lower_bound(by_fingerprint_, std::pair(key, std::size_t{0}));
-      const auto end = found + std::min(by_fingerprint_.end() - found, most_per_fingerprint);
-      for (; found != end && found->first == key; ++found) attempt(found->second, run);
-    }
+    for (const std::size_t alike : by_fingerprint_.alike({tensor.first(), state_.values().files()}))
+      attempt(alike, run);
   }
 
   void try_window(std::size_t run) {
@@ -148,8 +123,7 @@ class value_search {
   matching& state_;
   const std::vector<std::size_t> open_;
   std::vector<role_history> roles_;
-  /// Sorted.
-  std::vector<std::pair<std::uint64_t, std::size_t>> by_fingerprint_;
+  fingerprint_index by_fingerprint_;
   std::vector<std::size_t> role_heads_;
   std::vector<edge> edges_;
   bool try_all_ = false;

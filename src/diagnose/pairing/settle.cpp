@@ -5,6 +5,7 @@
 #include <set>
 
 #include "core/format.hpp"
+#include "core/name_table.hpp"
 #include "core/text.hpp"
 #include "kernelscope/kernel/integer.hpp"
 
@@ -15,14 +16,47 @@ namespace {
 constexpr std::int64_t least_tile = 8;
 constexpr std::int64_t greatest_tile = 1024;
 
+/// An arrangement with its key, shared by all units of the same shapes.
+struct choice {
+  std::shared_ptr<const arrangement> how;
+  std::string_view key;
+};
+
+class choices_by_shape {
+ public:
+  explicit choices_by_shape(bool exact) : exact_(exact) {}
+
+  std::vector<choice> of(const unit& one) {
+    const declared_layout& declared = one.origin->declared;
+    std::string shapes =
+        formatted("{} {}", declared.spread ? static_cast<int>(*declared.spread) : -1, declared.axis.value_or(max_rank));
+    for (const piece* side : {&one.reference, &one.run}) {
+      shapes += '/';
+      for (const lazy_tensor& copy : side->copies) shapes += to_string(copy.shape());
+    }
+    std::optional<std::vector<choice>>& known = known_[shapes];
+    if (known) return *known;
+    known.emplace();
+    for (const arrangement& how : arrangements_of(one.reference, one.run, exact_, declared)) {
+      known->push_back({std::make_shared<const arrangement>(how), *keys_.insert(how.key()).first});
+    }
+    return *known;
+  }
+
+ private:
+  bool exact_;
+  name_map<std::optional<std::vector<choice>>> known_;
+  std::set<std::string> keys_;
+};
+
 /// What the values of other tensors have shown about the engine.
 struct habits {
-  std::set<std::string> layouts;
+  std::set<std::string_view> layouts;
   std::set<padding> paddings;
 
-  void learn(const piece& run, const arrangement& how) {
-    layouts.insert(how.key());
-    for (const padding& trimmed : paddings_of(run, how)) paddings.insert(trimmed);
+  void learn(const piece& run, const choice& made) {
+    layouts.insert(made.key);
+    for (const padding& trimmed : paddings_of(run, *made.how)) paddings.insert(trimmed);
   }
 };
 
@@ -54,9 +88,10 @@ bool needs_no_values(const unit& one, const arrangement& how) {
 }
 
 /// Lower is likelier, for a tensor whose values agree in no layout. Nothing if it would be rash.
-std::optional<int> guess_cost(const unit& one, const arrangement& how, const habits& known) {
+std::optional<int> guess_cost(const unit& one, const choice& option, const habits& known) {
+  const arrangement& how = *option.how;
   if (how.run.is_incomplete(one.run)) return one.run.side->absent_ranks.empty() ? std::nullopt : std::optional(0);
-  const bool is_habit = known.layouts.contains(how.key());
+  const bool is_habit = known.layouts.contains(option.key);
   if (how.fit.irregular) return std::nullopt;
   int cost = how.oddness() - (is_habit ? 3 : 0);
   for (const padding& trimmed : paddings_of(one.run, how)) {
@@ -68,13 +103,13 @@ std::optional<int> guess_cost(const unit& one, const arrangement& how, const hab
   return how.run.kind == spread_kind::summed ? cost - 5 : cost;
 }
 
-settlement guess(const unit& one, const std::vector<arrangement>& choices, const habits& known) {
+settlement guess(const unit& one, const std::vector<choice>& choices, const habits& known) {
   settlement result;
   int least = std::numeric_limits<int>::max();
-  for (const arrangement& how : choices) {
-    if (const auto cost = guess_cost(one, how, known); cost && *cost < least) {
+  for (const choice& option : choices) {
+    if (const auto cost = guess_cost(one, option, known); cost && *cost < least) {
       least = *cost;
-      result.chosen = how;
+      result.chosen = option.how;
     }
   }
   result.guessed = result.chosen && (choices.size() > 1 || !needs_no_values(one, *result.chosen));
@@ -82,21 +117,22 @@ settlement guess(const unit& one, const std::vector<arrangement>& choices, const
 }
 
 /// Removes the choices that the copies rule out.
-std::vector<ballot_option> try_each(const unit& one, std::vector<arrangement>& choices, open_tensors& files) {
+std::vector<ballot_option> try_each(const unit& one, std::vector<choice>& choices, open_tensors& files) {
   std::vector<ballot_option> options;
   const bool declared = one.origin->declared.spread.has_value();
-  std::erase_if(choices, [&](const arrangement& how) {
+  std::erase_if(choices, [&](const choice& option) {
+    const arrangement& how = *option.how;
     const bool sectioned = !how.run.sections.empty() || !how.reference.sections.empty();
     if (sectioned && !options.empty() && options[0].match.telling && options[0].match.distance < close_distance / 4) {
-      options.push_back({how.key(), {}});
+      options.push_back({std::string(option.key), {}});
       return false;
     }
     const auto match = try_arrangement(one.reference, one.run, how, replicas_judged::by_best, files);
-    if (match || declared) options.push_back({how.key(), match.value_or(likeness{})});
+    if (match || declared) options.push_back({std::string(option.key), match.value_or(likeness{})});
     return !match && !declared;
   });
   // Equal copies show that a role is replicated even after a fault, when they no longer agree with the reference.
-  if (choices.size() == 1 && needs_no_values(one, choices[0])) options[0].match.distance = 0;
+  if (choices.size() == 1 && needs_no_values(one, *choices[0].how)) options[0].match.distance = 0;
   return options;
 }
 
@@ -115,18 +151,18 @@ bool is_inner_layer(const piece& run) {
 std::vector<settlement> settle(matching& state, const std::vector<unit>& units) {
   std::vector<settlement> result(units.size());
   std::vector<std::size_t> open;
-  std::vector<std::vector<arrangement>> choices;
+  choices_by_shape possible(state.values().exact());
+  std::vector<std::vector<choice>> choices;
   std::vector<ballot> ballots;
   for (std::size_t index = 0; index < units.size(); ++index) {
     state.report_progress("reconciling shapes", index, units.size());
     const unit& one = units[index];
     if (!one.misfit.empty()) continue;
-    std::vector<arrangement> found =
-        arrangements_of(one.reference, one.run, state.values().exact(), one.origin->declared);
+    std::vector<choice> found = possible.of(one);
     if (found.empty()) continue;
     const bool readable = one.reference.source->has_values() && one.run.source->has_values();
-    if (!readable || (found.size() == 1 && needs_no_values(one, found[0]))) {
-      result[index].chosen = found[0];
+    if (!readable || (found.size() == 1 && needs_no_values(one, *found[0].how))) {
+      result[index].chosen = found[0].how;
       continue;
     }
     ballots.push_back({one.role(), one.run.source->series, try_each(one, found, state.values().files())});
@@ -139,22 +175,22 @@ std::vector<settlement> settle(matching& state, const std::vector<unit>& units) 
   spread_counts spreads;
   for (std::size_t index = 0; index < open.size(); ++index) {
     if (outcomes[index].grounds != basis::values) continue;
-    const arrangement& how = choices[index][outcomes[index].choice];
-    known.learn(units[open[index]].run, how);
+    const choice& made = choices[index][outcomes[index].choice];
+    known.learn(units[open[index]].run, made);
     if (units[open[index]].run.copies.size() > 1) {
-      spreads[ballots[index].role][how.run.kind == spread_kind::summed ? 1 : 0].insert(ballots[index].voter);
+      spreads[ballots[index].role][made.how->run.kind == spread_kind::summed ? 1 : 0].insert(ballots[index].voter);
     }
   }
   for (std::size_t index = 0; index < open.size(); ++index) {
     const unit& one = units[open[index]];
-    const auto& [choice, grounds, overruled] = outcomes[index];
+    const auto& [chosen, grounds, overruled] = outcomes[index];
     settlement& settled = result[open[index]];
     if (grounds == basis::none) {
       settled = guess(one, choices[index], known);
       continue;
     }
-    settled = {choices[index][choice], grounds == basis::role};
-    settled.unreduced = overruled && choices[index][*overruled].run.kind == spread_kind::summed;
+    settled = {choices[index][chosen].how, grounds == basis::role};
+    settled.unreduced = overruled && choices[index][*overruled].how->run.kind == spread_kind::summed;
     const auto& [whole, partial] = spreads[ballots[index].role];
     settled.reduced_early = settled.chosen->run.kind == spread_kind::replicated && one.run.copies.size() > 1 &&
                             whole.size() == 1 && partial.size() >= 2 && is_inner_layer(one.run);

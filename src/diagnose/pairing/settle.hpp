@@ -1,6 +1,6 @@
 #pragma once
 
-#include <optional>
+#include <memory>
 #include <vector>
 
 #include "diagnose/pairing/units.hpp"
@@ -8,8 +8,8 @@
 namespace kernelscope::diagnose::lineup {
 
 struct settlement {
-  /// Nothing if the shapes cannot be reconciled.
-  std::optional<arrangement> chosen;
+  /// Null if the shapes cannot be reconciled.
+  std::shared_ptr<const arrangement> chosen;
   /// Neither values nor shapes decided it, but the layout of its role.
   bool by_role = false;
   bool guessed = false;

@@ -138,6 +138,8 @@ TEST_F(REDUCE_FIXTURE, compares_random_bits_and_extreme_scales) {
 /// Each pair lies alone among equal values, so that nothing else hides how it is ranked, summed or judged.
 TEST_F(REDUCE_FIXTURE, compares_pairs_of_fp8_codes_near_and_far) {
   constexpr int length = 1024;
+  // Equal terms all round the same way, so each f32 sum of 32 may be off by 32 * 2^-24, and a quotient by twice that.
+  constexpr double worst_case = 4 * precision;
   std::mt19937 random(13);
   for (int round = 0; round < 240; ++round) {
     std::vector<unsigned> references(length, round % 3 == 0 ? 0 : random() % 127), runs = references;
@@ -154,7 +156,7 @@ TEST_F(REDUCE_FIXTURE, compares_pairs_of_fp8_codes_near_and_far) {
                                     ks::tolerance::within(1e-4, 0.25),
                                     ks::tolerance::within(3, 500)};
     SCOPED_TRACE(round);
-    check_comparison(ks::compare(place(x), place(y), limits[round % 5]), x.view, y.view, precision);
+    check_comparison(ks::compare(place(x), place(y), limits[round % 5]), x.view, y.view, worst_case);
   }
   // The two errors, 448 - 2^-8 and 448 - 2^-9, are one in f16. And the run's squares vanish beside the reference's.
   const auto two = [](double first, double second, double rest) {

@@ -8,9 +8,9 @@
 namespace kernelscope {
 namespace {
 
-/// A block then reads patches whose sides are both a cache line or more.
-constexpr int cross_lane_bits = 6;
-/// A shorter axis would leave too many lanes idle.
+/// A warp then reads whole cache lines of the first tensor. Half or twice as many lanes were slower.
+constexpr int patch_lane_bits = 3;
+/// A shorter axis gains too little.
 constexpr std::int64_t shortest_cross_axis = 32;
 /// In a shorter row, most warps would hold a partial tile and gain nothing from a lead.
 constexpr std::int64_t shortest_led_row = 256;
@@ -54,10 +54,14 @@ int cross_axis(const layout& second) {
 
 }  // namespace
 
-std::optional<tiling> make_tiling(const layout_pair& tensors, int tile_length, int group_length) {
+tile_shape best_tile_shape(const layout_pair& tensors) {
+  return cross_axis(tensors.second) >= 0 ? tile_shape::patch : tile_shape::row;
+}
+
+std::optional<tiling> make_tiling(const layout_pair& tensors, int tile_length, int group_length, tile_shape shape) {
   const auto& [first, second] = tensors;
   if (!is_aligned(first, first.bits / 8) || !is_aligned(second, second.bits / 8)) return std::nullopt;
-  const int row = first.rank - 1, cross = cross_axis(second);
+  const int row = first.rank - 1, cross = shape == tile_shape::patch ? cross_axis(second) : -1;
   distance steps[max_rank];
   for (std::int64_t axis = row, flat = 1; axis >= 0; flat *= first.shape[axis--]) {
     steps[axis] = {first.strides[axis], second.strides[axis], flat};
@@ -70,17 +74,15 @@ std::optional<tiling> make_tiling(const layout_pair& tensors, int tile_length, i
   plan.origin = times(steps[row], -plan.lead);
   const std::int64_t row_length = first.shape[row] + plan.lead;
   plan.element_step = steps[row];
-  std::int64_t row_lanes = 1;
-  if (cross >= 0) {
-    plan.cross_length = first.shape[cross];
-    plan.lane_bits = cross_lane_bits;
-    plan.lane_step = steps[cross];
-  } else {
-    while (plan.lane_bits < row_lane_bits && (tile_length << plan.lane_bits) < row_length) ++plan.lane_bits;
-    row_lanes <<= plan.lane_bits;
-    plan.lane_step = times(steps[row], group_length);
-  }
-  plan.group_step = times(steps[row], row_lanes * group_length);
+  // The elements that a tile has of one row.
+  const int width = cross >= 0 ? group_length : tile_length;
+  const int most_lane_bits = cross >= 0 ? patch_lane_bits : row_lane_bits;
+  while (plan.lane_bits < most_lane_bits && (width << plan.lane_bits) < row_length) ++plan.lane_bits;
+  const std::int64_t segment_length = width << plan.lane_bits;
+  plan.lane_step = times(steps[row], group_length);
+  plan.group_step = cross >= 0 ? steps[cross] : times(steps[row], group_length << plan.lane_bits);
+  plan.group_starts = detail::low_bits(tile_length) / detail::low_bits(group_length);
+  if (cross >= 0) plan.cross_length = first.shape[cross];
   if (std::max(std::abs(plan.group_step.first), std::abs(plan.group_step.second)) >= tile_limit) return std::nullopt;
 
   std::int64_t tiles = std::int64_t{1} << plan.lane_bits;
@@ -90,14 +92,14 @@ std::optional<tiling> make_tiling(const layout_pair& tensors, int tile_length, i
     plan.digits[plan.digit_count++] = {divider<std::uint32_t>(radix), times(steps[axis], elements_per_step)};
     tiles = std::min(tiles * radix, tile_limit);
   };
-  add_digit(row, row_lanes * tile_length);
-  if (cross >= 0) add_digit(cross, std::int64_t{1} << cross_lane_bits);
+  if (cross >= 0) add_digit(cross, tile_length / group_length);
+  add_digit(row, segment_length);
   for (int axis = row - 1; axis >= 0; --axis) {
     if (axis != cross) add_digit(axis, 1);
   }
   if (tiles >= tile_limit) return std::nullopt;
-  plan.last_segment = plan.digits[0].radix.divisor() - 1;
-  plan.last_length = static_cast<int>(row_length - plan.last_segment * row_lanes * tile_length);
+  plan.last_segment = static_cast<std::uint32_t>((row_length - 1) / segment_length);
+  plan.last_length = static_cast<int>(row_length - plan.last_segment * segment_length);
   plan.tiles = static_cast<std::uint32_t>(tiles);
   if (is_plain(first) && is_plain(second) && plan.lead == 0) {
     plan.plain_tiles = static_cast<std::uint32_t>(first.size / (tile_length << row_lane_bits) << row_lane_bits);

@@ -22,6 +22,10 @@ struct distance {
   }
 };
 
+/// A tile's groups lie in one row, unless the second tensor is transposed against the first. Then they lie in
+/// neighbouring rows, and make a patch of which both tensors give several elements to a load.
+enum class tile_shape : std::uint8_t { row, patch };
+
 struct tile_place {
   distance start;
   /// A bit for each position that lies inside the tensor.
@@ -38,7 +42,8 @@ KS_HOST_DEVICE inline std::int64_t plain_start(std::uint32_t number, int tile_le
 }
 
 struct tiling {
-  /// A tile's number is read as digits: its lane, its segment of the row, then the outer axes.
+  /// A tile's number is read as digits: its lane, its segment of the row, then the outer axes. For patches, the cross
+  /// axis comes before the segment.
   struct digit {
     divider<std::uint32_t> radix;
     distance step;
@@ -52,9 +57,10 @@ struct tiling {
   int lane_bits = 0;
   /// Rows are taken to start this many elements early, where that aligns their groups.
   int lead = 0;
-  /// Lanes follow the row, unless the second tensor is transposed against the first. Then they follow the axis along
-  /// which the second is contiguous, which has this length and is digit 1, so that both are read in whole sectors.
+  /// For patches, the length of the axis along which the second tensor is contiguous.
   std::int64_t cross_length = 0;
+  /// A bit at the start of each group.
+  std::uint64_t group_starts = 0;
   /// Segments of a row before this one reach no further than its end. This one has `last_length` elements.
   std::uint32_t last_segment = 0;
   int last_length = 0;
@@ -63,15 +69,16 @@ struct tiling {
   /// Digits 0 and 1 always exist.
   digit digits[max_rank];
 
+  /// The shape must be the one that the tiling was made with.
+  template <tile_shape Shape = tile_shape::row>
   KS_HOST_DEVICE tile_place locate(std::uint32_t number) const {
     const std::uint32_t lane = number & ((1U << lane_bits) - 1);
-    const auto [row, segment] = digits[0].radix.divmod(number >> lane_bits);
-    auto outer = digits[1].radix.divmod(row);
-    tile_place result{origin, detail::low_bits(segment < last_segment ? tile_length : count_at_row_end(lane))};
-    if (segment == 0 && (lane == 0 || cross_length > 0)) result.inside &= ~detail::low_bits(lead);
-    if (cross_length > 0 && (std::int64_t{outer.remainder} << lane_bits) + lane >= cross_length) result.inside = 0;
+    const auto [rest, inner] = digits[0].radix.divmod(number >> lane_bits);
+    auto outer = digits[1].radix.divmod(rest);
+    tile_place result{
+        origin, Shape == tile_shape::patch ? inside_patch(lane, outer.remainder, inner) : inside_row(lane, inner)};
     result.start.add(lane_step, lane);
-    result.start.add(digits[0].step, segment);
+    result.start.add(digits[0].step, inner);
     result.start.add(digits[1].step, outer.remainder);
 #if defined(__CUDA_ARCH__)
 #pragma unroll 1
@@ -91,8 +98,18 @@ struct tiling {
   }
 
  private:
+  KS_HOST_DEVICE std::uint64_t inside_row(std::uint32_t lane, std::uint32_t segment) const {
+    const std::uint64_t inside = detail::low_bits(segment < last_segment ? tile_length : count_at_row_end(lane));
+    return segment == 0 && lane == 0 ? inside & ~detail::low_bits(lead) : inside;
+  }
+
+  KS_HOST_DEVICE std::uint64_t inside_patch(std::uint32_t lane, std::uint32_t segment, std::uint32_t across) const {
+    const std::uint64_t of_group = inside_row(lane, segment) & detail::low_bits(1 << group_bits);
+    const std::int64_t left = (cross_length << group_bits) - std::int64_t{across} * tile_length;
+    return of_group * group_starts & detail::low_bits(left < tile_length ? static_cast<int>(left) : tile_length);
+  }
+
   KS_HOST_DEVICE int count_at_row_end(std::uint32_t lane) const {
-    if (cross_length > 0) return last_length;
     const int left = last_length - static_cast<int>(lane << group_bits);
     if (left <= 0) return 0;
     const int whole_groups = left >> (group_bits + lane_bits);
@@ -101,8 +118,12 @@ struct tiling {
   }
 };
 
+tile_shape best_tile_shape(const layout_pair& tensors);
+
 /// Both lengths are powers of two, up to 64. There is no tiling if it would have 2^31 tiles or more, if its groups
-/// would lie that many elements apart, or if an element is not aligned to its size.
-std::optional<tiling> make_tiling(const layout_pair& tensors, int tile_length, int group_length);
+/// would lie that many elements apart, or if an element is not aligned to its size. Only `best_tile_shape` may ask
+/// for patches.
+std::optional<tiling> make_tiling(const layout_pair& tensors, int tile_length, int group_length,
+                                  tile_shape shape = tile_shape::row);
 
 }  // namespace kernelscope

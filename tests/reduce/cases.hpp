@@ -100,6 +100,20 @@ TEST_F(REDUCE_FIXTURE, handles_any_strides) {
   check_summary(ks::summarize(place(mirrored)), mirrored.view, precision);
 }
 
+TEST_F(REDUCE_FIXTURE, compares_a_tensor_with_one_stored_transposed) {
+  for (const dtype type : tiled_types) {
+    for (const dtype reference : {type, dtype::f32}) {
+      for (const auto& [rows, columns] : {std::pair{64, 96}, {36, 300}, {35, 5}}) {
+        SCOPED_TRACE(testing::Message() << ks::info(reference).name << " " << ks::info(type).name << " " << rows);
+        const sample x = sample_of(reference, {2, rows, columns}, normal(14));
+        sample y = sample_of(type, {2, columns, rows}, normal(15));
+        y.view = y.view.transpose(1, 2);
+        check_comparison(ks::compare(place(x), place(y), ks::tolerance::within(0.25, 4)), x.view, y.view, precision);
+      }
+    }
+  }
+}
+
 TEST_F(REDUCE_FIXTURE, compares_every_pair_of_dtypes) {
   for (const dtype first : ks::all_dtypes) {
     const sample x = sample_of(first, {150}, normal(6, 2, 3));

@@ -73,26 +73,29 @@ struct tally {
   }
 };
 
-/// A thread's `tally` while it loops. What only the exact path touches waits in shared memory, to spare registers.
-struct running_tally {
-  struct rare {
-    std::uint32_t mismatches, nonfinite, poisoned, first_mismatch;
-  };
+/// What only the exact path touches. It waits in shared memory, to spare registers.
+struct rare_tally {
+  std::uint32_t mismatches, nonfinite, poisoned, first_mismatch;
+};
 
-  rare& rarely;
+/// A thread's `tally` while it loops.
+template <class Score>
+struct running_tally {
+  rare_tally& rarely;
   error_sums sums;
   std::uint32_t finite = 0;
-  best<double, std::uint32_t> records[error_kinds] = {{0}, {0}, {0}};
+  best<Score, std::uint32_t> records[error_kinds] = {{0}, {0}, {0}};
 
   __device__ tally finish() const {
+    const auto record = [&](int kind) { return best<double, std::uint32_t>{records[kind].score, records[kind].place}; };
     return {sums,
             finite,
             rarely.mismatches,
             rarely.nonfinite,
             rarely.poisoned,
-            {{records[absolute],
-              records[relative],
-              records[ulp],
+            {{record(absolute),
+              record(relative),
+              record(ulp),
               {rarely.mismatches > 0 ? 1.0 : 0.0, rarely.first_mismatch}}}};
   }
 };
@@ -103,11 +106,21 @@ __device__ __forceinline__ verdict judge(const job& work, const match_rule& rule
   return {reader.x.read(work.tensors.first, element.first), reader.y.read(work.tensors.second, element.second), rule};
 }
 
+/// The compiler would otherwise keep the fields that the main loop has read, for a rare path, by spilling them each
+/// turn.
+__device__ __forceinline__ const tiling& read_afresh(const tiling& plan) {
+  const tiling* hidden = &plan;
+#if defined(__CUDA_ARCH__)
+  asm volatile("" : "+l"(hidden));
+#endif
+  return *hidden;
+}
+
 /// Counts a tile's mismatches, and also measures it if f32 could not.
-template <dtype Reference, dtype Run>
-__device__ __forceinline__ void add_exactly(running_tally& seen, const job& work, const match_rule& rule,
+template <dtype Reference, dtype Run, tile_shape Shape, class Score>
+__device__ __forceinline__ void add_exactly(running_tally<Score>& seen, const job& work, const match_rule& rule,
                                             const tiling& plan, std::uint32_t number, bool measured) {
-  const tile_place at = plan.locate(number);
+  const tile_place at = read_afresh(plan).locate<Shape>(number);
 #pragma unroll 1
   for (auto left = static_cast<std::uint32_t>(at.inside); left != 0; left &= left - 1) {
     const distance element = plan.element(at, __ffs(static_cast<int>(left)) - 1);
@@ -123,18 +136,19 @@ __device__ __forceinline__ void add_exactly(running_tally& seen, const job& work
     seen.sums.merge({(pair.y - pair.x) * (pair.y - pair.x), pair.x * pair.x, pair.y * pair.y, pair.x * pair.y});
     ++seen.finite;
 #pragma unroll
-    for (int kind = 0; kind < error_kinds; ++kind) seen.records[kind].offer(pair.score(kind), number);
+    for (int kind = 0; kind < error_kinds; ++kind)
+      seen.records[kind].offer(static_cast<Score>(pair.score(kind)), number);
   }
 }
 
 /// Finds the elements behind the block's records, and writes its result.
-template <dtype Reference, dtype Run>
+template <dtype Reference, dtype Run, tile_shape Shape>
 __device__ __forceinline__ void finish(const tally& block, const job& work, const match_rule& rule, const tiling& plan,
                                        comparison_state* results) {
   several<best<double, std::uint64_t>, record_kinds> found;
 #pragma unroll
   for (int kind = 0; kind < record_kinds; ++kind) {
-    visit_warp_tiles<threads>(plan, block.records.of[kind].place, [&](const distance& element) {
+    visit_warp_tiles<threads, Shape>(plan, block.records.of[kind].place, [&](const distance& element) {
       found.of[kind].offer(judge<Reference, Run>(work, rule, element).score(kind), element.flat);
     });
   }
@@ -157,7 +171,7 @@ __device__ __forceinline__ void finish(const tally& block, const job& work, cons
   store_result(result, results);
 }
 
-template <dtype Reference, dtype Run>
+template <dtype Reference, dtype Run, tile_shape Shape>
 __global__ void __launch_bounds__(threads)
     compare_tiles(const KS_GRID_CONSTANT job work, const KS_GRID_CONSTANT tiling plan, comparison_state* results) {
   const auto& [reference, run] = work.tensors;
@@ -173,20 +187,27 @@ __global__ void __launch_bounds__(threads)
   const auto sure_atol = static_cast<float>(rule.sure_atol()),
              binade_limit = static_cast<float>(2 / rule.ulps.lowest_binade);
 
-  __shared__ running_tally::rare rare[threads];
-  running_tally seen{rare[threadIdx.x] = {0, 0, 0, ~0U}};
+  // The errors between narrow ranges all fit f32.
+  using score = std::conditional_t<has_wide_range<Reference> || has_wide_range<Run>, double, float>;
+  __shared__ rare_tally rare[threads];
+  running_tally<score> seen{rare[threadIdx.x] = {0, 0, 0, ~0U}};
   for (std::uint32_t number = share.first; number < plan.tiles; number += share.stride) {
     tile_pair<Reference, Run> pair;
     int count = pair.length;
-    if (number < plan.plain_tiles) {
+    if (Shape == tile_shape::row && number < plan.plain_tiles) {
       pair.x.load_plain(reference, number);
       pair.y.load_plain(run, number);
     } else {
-      const tile_place at = plan.locate(number);
+      const tile_place at = plan.locate<Shape>(number);
       count = __popc(static_cast<std::uint32_t>(at.inside));
       if (count == 0) continue;
-      pair.x.load(reference, at.start.first, plan.element_step.first, plan.group_step.first, at.inside);
-      pair.y.load(run, at.start.second, plan.element_step.second, plan.group_step.second, at.inside);
+      if constexpr (Shape == tile_shape::patch) {
+        pair.x.load_patch(reference, at.start.first, plan.element_step.first, plan.group_step.first, at.inside);
+        pair.y.load_patch(run, at.start.second, plan.element_step.second, plan.group_step.second, at.inside);
+      } else {
+        pair.x.load(reference, at.start.first, plan.element_step.first, plan.group_step.first, at.inside);
+        pair.y.load(run, at.start.second, plan.element_step.second, plan.group_step.second, at.inside);
+      }
     }
     const tile_errors t = measure(pair, sure_rtol, binade_limit);
     const bool sound = is_sound(pair, t);
@@ -196,9 +217,9 @@ __global__ void __launch_bounds__(threads)
 #pragma unroll
       for (int kind = 0; kind < error_kinds; ++kind) seen.records[kind].offer(t.largest[kind], number);
     }
-    if (!sound || t.excess > sure_atol) add_exactly<Reference, Run>(seen, work, rule, plan, number, sound);
+    if (!sound || t.excess > sure_atol) add_exactly<Reference, Run, Shape>(seen, work, rule, plan, number, sound);
   }
-  finish<Reference, Run>(merge_block<threads>(seen.finish()), work, rule, plan, results);
+  finish<Reference, Run, Shape>(merge_block<threads>(seen.finish()), work, rule, plan, results);
 }
 
 __global__ void __launch_bounds__(scale_samples)
@@ -221,8 +242,11 @@ template <dtype Reference, dtype Run>
 bool try_tiles(comparison_state& result, const job& work, stream on) {
   using pair = tile_pair<Reference, Run>;
   if (work.tensors.first.type != Reference || work.tensors.second.type != Run) return false;
-  const std::optional<tiling> plan = make_tiling(work.tensors, pair::length, pair::group_length);
-  if (plan) result = reduce<comparison_state, threads>(compare_tiles<Reference, Run>, plan->tiles, on, work, *plan);
+  const tile_shape shape = best_tile_shape(work.tensors);
+  const auto kernel = shape == tile_shape::row ? compare_tiles<Reference, Run, tile_shape::row>
+                                               : compare_tiles<Reference, Run, tile_shape::patch>;
+  const std::optional<tiling> plan = make_tiling(work.tensors, pair::length, pair::group_length, shape);
+  if (plan) result = reduce<comparison_state, threads>(kernel, plan->tiles, on, work, *plan);
   return plan.has_value();
 }
 

@@ -5,7 +5,7 @@
 // From sm_90 on, a card reads pairs of bytes faster than it can measure them in f32. So a tile of e4m3fn is first
 // measured two elements an instruction, in f16, which is exact unless the two sides are far apart.
 
-#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 900
+#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 900 && __CUDACC_VER_MAJOR__ >= 12
 namespace kernelscope::gpu {
 
 using e4m3_pair = tile_pair<dtype::e4m3fn, dtype::e4m3fn>;

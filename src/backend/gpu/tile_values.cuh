@@ -91,6 +91,22 @@ struct tile_values {
     }
   }
 
+  /// The same for a patch.
+  __device__ __forceinline__ void load_patch(const layout& tensor, std::int64_t start, int element_step, int group_step,
+                                             mask inside) {
+    const code* source = elements(tensor) + start;
+    const auto is_aligned = [&](int step, unsigned bytes) {
+      return (reinterpret_cast<std::uintptr_t>(source) | static_cast<unsigned>(step) * sizeof(code)) % bytes == 0;
+    };
+    if (inside == whole && element_step == 1 && is_aligned(group_step, sizeof(uint4))) {
+      load_vectors(source, group_step, whole);
+    } else if (inside == whole && group_step == 1 && is_aligned(element_step, sizeof(column))) {
+      load_columns(source, element_step);
+    } else {
+      load_elements(source, element_step, group_step, inside);
+    }
+  }
+
   /// One element straight from memory.
   __device__ __forceinline__ static float read(const layout& tensor, std::int64_t offset) {
     tile_values one;
@@ -141,7 +157,19 @@ struct tile_values {
   }
 
  private:
+  static constexpr int groups = Length / GroupLength;
+
+  /// The same element of each group.
+  struct alignas(groups * sizeof(code)) column {
+    code of[groups];
+  };
+
   __device__ static const code* elements(const layout& tensor) { return reinterpret_cast<const code*>(tensor.data); }
+
+  /// The codes of a word must come in rising order.
+  __device__ __forceinline__ void put(int i, std::uint32_t value) {
+    words[i / per_word] = i % per_word == 0 ? value : words[i / per_word] + (value << (i % per_word * bits));
+  }
 
   __device__ __forceinline__ void load_vectors(const code* source, int group_step, mask inside) {
 #pragma unroll
@@ -153,13 +181,20 @@ struct tile_values {
     }
   }
 
+  __device__ __forceinline__ void load_columns(const code* source, int element_step) {
+#pragma unroll
+    for (int i = 0; i < GroupLength; ++i) {
+      const column codes = *reinterpret_cast<const column*>(source + static_cast<std::int64_t>(element_step) * i);
+#pragma unroll
+      for (int group = 0; group < groups; ++group) put(group * GroupLength + i, codes.of[group]);
+    }
+  }
+
   __device__ __forceinline__ void load_elements(const code* source, int element_step, int group_step, mask inside) {
 #pragma unroll
     for (int i = 0; i < Length; ++i) {
       const code* group = source + static_cast<std::int64_t>(group_step) * (i / GroupLength);
-      const std::uint32_t value =
-          (inside >> i & 1) != 0 ? group[static_cast<std::int64_t>(element_step) * (i % GroupLength)] : 0;
-      words[i / per_word] = i % per_word == 0 ? value : words[i / per_word] + (value << (i % per_word * bits));
+      put(i, (inside >> i & 1) != 0 ? group[static_cast<std::int64_t>(element_step) * (i % GroupLength)] : 0);
     }
   }
 };

@@ -11,6 +11,7 @@
 #include "diagnose/divergence.hpp"
 #include "diagnose/finding.hpp"
 #include "diagnose/noise_model.hpp"
+#include "diagnose/remarks.hpp"
 #include "diagnose/sign_flip.hpp"
 #include "diagnose/summaries.hpp"
 #include "diagnose/telltales.hpp"
@@ -41,7 +42,8 @@ class walk {
         model_(seen),
         contaminated_(seen),
         diverged_(pairs, seen),
-        summaries_(report.exact) {}
+        summaries_(report.exact),
+        remarks_(pairs, seen, report) {}
 
   void visit(std::int64_t position) {
     at_ = position;
@@ -81,26 +83,13 @@ class walk {
       fault.measured.push_back(formatted("It comes again at {}{}.", pairs_[positions.front()].run_name,
                                          positions.size() == 1 ? "" : formatted(" and {} more", positions.size() - 1)));
     }
-    const auto count = std::ranges::count(report_.tensors, "diverged", &diff_tensor::status);
-    if (count > 0) {
-      report_.notes.push_back(
-          {"unchecked", "",
-           formatted("{} not be checked, as near-ties changed them.", counted(count, "tensor") + " could")});
-    }
-    if (const auto summaries = std::ranges::count(all_seen_, observation::kind::summaries, &observation::is);
-        summaries > 0) {
-      report_.notes.push_back({"summaries", "",
-                               formatted("{} compared by summaries alone, which cannot show values that are moved, "
-                                         "or a few that are wrong.",
-                                         counted(summaries, "tensor") + (summaries == 1 ? " is" : " are"))});
-    }
+    remarks_.finish();
   }
 
  private:
   const tensor_pair& pair() const { return pairs_[at_]; }
   diff_tensor& tensor() { return report_.tensors[at_]; }
   void mark(const char* status) { tensor().status = status; }
-  void note(const char* kind, std::string text) { report_.notes.push_back({kind, pair().run_name, std::move(text)}); }
 
   /// Measures again without the tokens that were set aside. False if that leaves nothing.
   bool leave_out_diverged() {
@@ -190,31 +179,9 @@ class walk {
     if (seen_.is != observation::kind::floats) return;
     // What a fault leaves behind is not noise, even where it is small.
     if (contaminated_.at(at_).error > 0) return;
-    model_.learn(seen_, judged_);
+    model_.learn(at_, seen_, judged_);
     if (judged_.representative) noise_so_far_ = std::max(noise_so_far_, seen_.measured.levels[bulk]);
-    if (judged_.even_step && !seen_.declared) note_step();
-    const double stored = inferred_precision(pair().reference_type, pair().run_type, {}).roundoff;
-    if (!seen_.declared && seen_.format.roundoff > stored && seen_.measured.rms > 0 &&
-        noted_formats_.insert(seen_.format.name).second) {
-      note("precision",
-           formatted("This is the first tensor whose bits show {}, in a wider dtype. Such tensors are judged as {}.",
-                     seen_.format.name, seen_.format.name));
-    }
-    if (seen_.measured.both_nonfinite > 0 && !noted_nonfinite_) {
-      noted_nonfinite_ = true;
-      note("nonfinite", formatted("This is the first tensor in which both sides hold NaN or infinity, in {} of {}.",
-                                  seen_.measured.both_nonfinite, counted(element_count(pair().shape), "element")));
-    }
-  }
-
-  void note_step() {
-    const double level = seen_.measured.levels[bulk];
-    const std::vector<std::string> formats = formats_explaining(level);
-    note("noise_step",
-         formatted("The noise steps up evenly from {:.2g} to {:.2g}. {} would explain that, and so would a "
-                   "bug. Declare --precision or give a --baseline to settle it.",
-                   judged_.expected, level,
-                   formats.empty() ? "Many untraced operations" : "Operands in " + alternatives(formats)));
+    remarks_.on_pass(at_, seen_, judged_);
   }
 
   diff_fault find_fault() const {
@@ -240,7 +207,7 @@ class walk {
     }
     if (judged_.even_step && fault.pattern == "diffuse" && !seen_.declared && report_.faults.empty() &&
         !formats_explaining(seen_.measured.levels[bulk]).empty())
-      note_step();
+      remarks_.on_step(at_, seen_, judged_);
     if (seen_.is == observation::kind::discrete && !report_.exact && noise_so_far_ > 0 && !pair().fault) {
       fault.guesses.emplace_back(
           "If these are choices, trace the scores just before them: a near-tie is then told apart.");
@@ -308,10 +275,10 @@ class walk {
   contamination contaminated_;
   divergence diverged_;
   summary_model summaries_;
-  bool noted_nonfinite_ = false;
+  remarks remarks_;
   double noise_so_far_ = 0, inherited_noise_ = 0;
   std::optional<std::string> last_good_;
-  std::set<std::string> patterns_found_, noted_formats_;
+  std::set<std::string> patterns_found_;
   /// By the index of the fault.
   std::map<std::int64_t, std::vector<std::int64_t>> recurrences_;
   int second_looks_ = 0;

@@ -23,8 +23,9 @@ constexpr statistics amplifier_limits = {3.0, 5.5, 5.0, 9.0, 3.3, 4.0};
 constexpr statistics calm_limits = {2.6, 3.9, 3.4, 8.0, 2.5, 3.5};
 /// The least limits on the extremes, in a model that makes spikes of its own.
 constexpr statistics spiky_limits = {0, 8.0, 8.0, 16.0, 0, 0};
-/// For a calm role, also above its own earlier tensors and those just before it.
-constexpr statistics local_limits = {3.0, 5.0, 4.5, 9.0, 4.0, 5.0};
+/// For a role that has been met, also above its own earlier tensors and those just before it.
+constexpr statistics calm_local_limits = {3.0, 5.0, 4.5, 9.0, 4.0, 5.0};
+constexpr statistics local_limits = {5.0, 10.0, 10.0, 16.0, 5.0, 6.5};
 constexpr statistics baseline_limits = {2.0, 3.2, 3.2, 4.5, 2.5, 2.5};
 /// The share of a diverged token's error that attention may pass on to the others.
 constexpr statistics leak_shares = {0.06, 0.4, 0.25, 1.5, 0.02, 0.06};
@@ -45,15 +46,28 @@ constexpr double softmax_growth = 40;
 /// Noise beyond this leaves too little of the signal to be called rounding.
 constexpr double most_noise = 0.25;
 
-/// Whether the error is mostly a factor or an offset, which amplified noise is not.
-bool is_systematic(const measurement& measured) {
+/// A tensor is swollen if it is this many times larger than any before it in its role. It may then feed any of the next
+/// few, as a query does attention.
+constexpr double least_swell = 4;
+constexpr int swell_reach = 8;
+
+/// Whether the error is mostly a factor or an offset, which amplified noise is not. A rounded constant or weight does
+/// give one, of about one rounding.
+bool is_systematic(const observation& seen) {
+  const statistics& levels = seen.measured.levels;
+  const double rounding = 1.25 * seen.format.roundoff;
+  return seen.measured.nonzero >= 16 && (levels[gain] > std::max(0.75 * levels[bulk], rounding) ||
+                                         levels[offset] > std::max(0.85 * levels[bulk], rounding));
+}
+
+bool is_spread_out(const measurement& measured, double most_in_a_row) {
   const statistics& levels = measured.levels;
-  return measured.nonzero >= 16 && (levels[gain] > 0.75 * levels[bulk] || levels[offset] > 0.85 * levels[bulk]);
+  return levels[worst_row] < most_in_a_row * levels[bulk] && levels[worst_column] < 5 * levels[bulk];
 }
 
 bool is_even(const measurement& measured) {
   const statistics& levels = measured.levels;
-  return measured.nonzero >= 64 && levels[worst_row] < 3 * levels[bulk] && levels[worst_column] < 5 * levels[bulk] &&
+  return measured.nonzero >= 64 && is_spread_out(measured, 3) &&
          measured.calm_columns > (levels[bulk] > 0.04 ? 0.3 : 0.15) * levels[bulk] &&
          levels[peak] < 16 * levels[bulk] && levels[gain] < 0.35 * levels[bulk] && levels[offset] < 0.7 * levels[bulk];
 }
@@ -131,40 +145,61 @@ noise_model::noise_model(const std::vector<observation>& run) {
 
 assessment noise_model::assess(const observation& seen) const {
   if (seen.baseline) return assess_by_baseline(seen);
-  const measurement& measured = seen.measured;
-  const statistics& levels = measured.levels;
-  const role& job = roles_[seen.role];
-  // With under four rows there is no median to set rough ones aside.
-  const double spread = is_systematic(measured) ? 0 : spread_share * highest_[worst_row];
-  const double carried = std::max({measured.rows < 4 ? highest_rms_ : highest_[bulk], spread, seen.format.noise});
-  assessment result{carried};
-  const bool spiky = highest_[peak] > heavy_tail * std::max(highest_[bulk], seen.format.noise);
-  result.calm = job.calm && !spiky;
-  // The same errors under another name have passed already.
-  if (levels[bulk] > 0 && std::ranges::find(recent_, levels) != recent_.end()) return {carried, 0, highest_[worst_row]};
-  result.expected_row = highest_[worst_row];
+  const assessment plain = assess_within(seen, 1);
+  const bool unexplained = plain.excess > 1 || plain.even_step;
+  const bool may_be_amplified =
+      swell_.reach > 0 && roles_[seen.role].met && is_spread_out(seen.measured, 4) && !is_systematic(seen);
+  if (!unexplained || !may_be_amplified || plain.coarse_sums) return plain;
+  assessment amplified = assess_within(seen, swell_.factor);
+  amplified.swollen_input = swell_.position;
+  return amplified.excess > 1 || amplified.even_step ? plain : amplified;
+}
 
+double noise_model::allowed_growth(const observation& seen, double carried) const {
+  const measurement& measured = seen.measured;
+  const role& job = roles_[seen.role];
   double growth = 1;
-  if (!is_systematic(measured) && !job.met) growth = std::clamp(most_first_noise / carried, 1.0, first_growth);
-  if (!is_systematic(measured) && !job.met && (job.count == 1 || !in_layers_)) {
+  if (!is_systematic(seen) && !job.met) growth = std::clamp(most_first_noise / carried, 1.0, first_growth);
+  if (!is_systematic(seen) && !job.met && (job.count == 1 || !in_layers_)) {
     growth = std::clamp(most_untraced_noise / carried, 1.0, job.count == 1 ? untraced_growth : 2 * untraced_growth);
   }
   // Without many rows, one stray element raises the bulk. A few values with no noise before them are an operation's
   // own.
-  if (measured.rows < 4 && (levels[peak] > 12 * levels[bulk] || (measured.nonzero < 16 && !noisy_))) growth = 1;
+  if (measured.rows < 4 && (measured.levels[peak] > 12 * measured.levels[bulk] || (measured.nonzero < 16 && !noisy_)))
+    growth = 1;
   if (measured.is_distribution) growth = softmax_growth;
   // A few elements may all be small by cancellation, which makes their errors large in proportion.
   if (noisy_ && measured.nonzero < 16) growth *= std::pow(100, 1 / std::max<double>(measured.nonzero, 1));
-  result.representative = !measured.is_distribution && measured.nonzero >= 16;
-  statistics limits = job.met    ? (job.calm ? calm_limits : amplifier_limits)
-                      : job.calm ? first_calm_limits
-                                 : unknown_limits;
-  for (const statistic each : {worst_row, worst_column, peak}) {
-    if (spiky) limits[each] = std::max(limits[each], spiky_limits[each]);
-  }
+  return growth;
+}
+
+statistics noise_model::limits_for(const role& job, bool spiky) const {
+  // A role is calm only beside its inputs, and the tensor that opens a trace has none there.
+  const statistics& unmet = job.calm && !recent_.empty() ? first_calm_limits : unknown_limits;
+  statistics limits = !job.met ? unmet : job.calm ? calm_limits : amplifier_limits;
+  if (spiky) raise_to(limits, spiky_limits);
+  return limits;
+}
+
+assessment noise_model::assess_within(const observation& seen, double amplification) const {
+  const measurement& measured = seen.measured;
+  const statistics& levels = measured.levels;
+  const role& job = roles_[seen.role];
+  // With under four rows there is no median to set rough ones aside.
+  const double spread = is_systematic(seen) ? 0 : spread_share * highest_[worst_row];
+  const double carried = std::max({measured.rows < 4 ? highest_rms_ : highest_[bulk], spread, seen.format.noise});
+  // The same errors under another name have passed already.
+  if (levels[bulk] > 0 && std::ranges::find(recent_, levels) != recent_.end()) return {carried, 0, highest_[worst_row]};
+  const bool spiky = highest_[peak] > heavy_tail * std::max(highest_[bulk], seen.format.noise);
+  assessment result{.expected = carried,
+                    .expected_row = highest_[worst_row],
+                    .calm = job.calm && !spiky,
+                    .representative = !measured.is_distribution && measured.nonzero >= 16};
+
+  const statistics limits = limits_for(job, spiky);
+  const double growth = amplification * allowed_growth(seen, carried);
   const double most = std::max(carried, std::min(growth * carried, most_noise / limits[bulk]));
   const double noise = std::clamp(measured.is_distribution ? levels[worst_row] : levels[bulk], carried, most);
-
   statistics expected = highest_;
   for (double& level : expected) level *= noise / carried;
   expected = expected_from(expected, noise, measured);
@@ -173,32 +208,37 @@ assessment noise_model::assess(const observation& seen) const {
       expected[each] = std::max(expected[each], leak_shares[each] * leak_ * (job.calm ? 0.4 : 1));
   }
   result.excess = excess_over(levels, expected, limits);
-  if (!result.representative) result.expected = noise;
-  if (job.met && result.calm && result.representative && leak_ == 0 && measured.rows >= 4) {
+  if (!result.representative || amplification > 1) result.expected = noise;
+
+  // One rough tensor raises `highest_` for good. A role that has been met also has a past of its own to be held to.
+  if (job.met && result.representative && leak_ == 0 && measured.rows >= 4 && amplification == 1) {
     statistics local = job.highest;
     for (const statistics& each : recent_) raise_to(local, each);
     local = expected_from(local, std::max({local[bulk], spread, seen.format.noise}), measured);
-    result.excess = std::max(result.excess, excess_over(levels, local, local_limits));
+    result.excess = std::max(result.excess, excess_over(levels, local, result.calm ? calm_local_limits : local_limits));
   }
+  assess_step(seen, levels[bulk] / (amplification > 1 ? noise : carried), limits[bulk], result);
+  return result;
+}
 
-  const double rise = levels[bulk] / carried;
+void noise_model::assess_step(const observation& seen, double rise, double limit, assessment& result) const {
+  const measurement& measured = seen.measured;
+  const role& job = roles_[seen.role];
   const double coarse_sums_rise = job.sums ? 1.35 : job.calm ? 1.9 : amplifier_limits[bulk];
   constexpr double calm_step_rise = 1.8, step_rise = 2.5;
   if (follows_the_result(measured) && rise > coarse_sums_rise) {
     result.coarse_sums = true;
     result.excess = std::max(result.excess, rise / coarse_sums_rise);
   }
-  result.even_step = is_even(measured) && (measured.tilt < 1.12 || result.coarse_sums) && result.representative &&
-                     rise > (job.met && job.calm ? calm_step_rise
-                             : result.excess > 1 ? step_rise
-                                                 : limits[bulk]);
-  if (result.even_step && seen.declared) result.excess = std::max(result.excess, rise / limits[bulk]);
+  const double least_rise = job.met && job.calm ? calm_step_rise : result.excess > 1 ? step_rise : limit;
+  result.even_step =
+      is_even(measured) && (measured.tilt < 1.12 || result.coarse_sums) && result.representative && rise > least_rise;
+  if (result.even_step && seen.declared) result.excess = std::max(result.excess, rise / limit);
   if (result.even_step && !seen.declared && !result.coarse_sums && may_be_quantised(seen, !job.met)) result.excess = 0;
   // Steps that each stay within the limits must not add up to garbage.
   if (!stepped_ && !result.even_step && !seen.declared && result.representative && leak_ == 0) {
-    result.excess = std::max(result.excess, levels[bulk] / std::max(most_noise, 8 * seen.format.noise));
+    result.excess = std::max(result.excess, measured.levels[bulk] / std::max(most_noise, 8 * seen.format.noise));
   }
-  return result;
 }
 
 assessment noise_model::assess_by_baseline(const observation& seen) const {
@@ -217,13 +257,26 @@ assessment noise_model::assess_by_baseline(const observation& seen) const {
   return result;
 }
 
-void noise_model::learn(const observation& seen, const assessment& judged) {
+void noise_model::follow_swell(std::int64_t position, const observation& seen) {
+  role& job = roles_[seen.role];
+  const double size = seen.measured.typical, noise = size * std::max(seen.measured.levels[bulk], seen.format.noise);
+  if (std::ranges::find(recent_, seen.measured.levels) == recent_.end()) swell_.reach = std::max(swell_.reach - 1, 0);
+  if (job.most_absolute_noise > 0 && size > least_swell * job.largest) {
+    const double factor = noise / job.most_absolute_noise;
+    if (factor > (swell_.reach > 0 ? swell_.factor : 1)) swell_ = {position, factor, swell_reach};
+  }
+  job.largest = std::max(job.largest, size);
+  job.most_absolute_noise = std::max(job.most_absolute_noise, noise);
+}
+
+void noise_model::learn(std::int64_t position, const observation& seen, const assessment& judged) {
   role& job = roles_[seen.role];
   job.met = true;
   noisy_ = noisy_ || seen.measured.rms > 0;
   stepped_ = stepped_ || judged.even_step || seen.declared || seen.baseline || seen.format.noise > 0.01;
   in_layers_ = in_layers_ || job.count > 1;
   if (!judged.representative) return;
+  follow_swell(position, seen);
   raise_to(highest_, seen.measured.levels);
   raise_to(job.highest, seen.measured.levels);
   remember(recent_, seen.measured.levels, 5);

@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <deque>
+#include <optional>
 #include <vector>
 
 #include "diagnose/observe.hpp"
@@ -23,6 +24,8 @@ struct assessment {
   bool calm = false;
   /// Whether it says enough of the noise for later tensors to be judged by it.
   bool representative = true;
+  /// The position of a tensor just before it whose size alone explains a step in the noise.
+  std::optional<std::int64_t> swollen_input;
 };
 
 /// Follows the rounding noise along a run, and says whether a tensor's error is more than that noise can have become.
@@ -33,7 +36,7 @@ class noise_model {
 
   assessment assess(const observation& seen) const;
   /// Takes the tensor's error for noise.
-  void learn(const observation& seen, const assessment& judged);
+  void learn(std::int64_t position, const observation& seen, const assessment& judged);
   /// From now on, some of an error of this size in tokens that were set aside may reach the others.
   void expect_leak(double error);
 
@@ -46,9 +49,28 @@ class noise_model {
     bool sums = false;
     bool met = false;
     statistics highest{};
+    /// The most that its typical magnitude has been, and that times its noise.
+    double largest = 0, most_absolute_noise = 0;
+  };
+
+  /// A tensor far larger than its role's others. A softmax or a sine turns its absolute errors into relative ones.
+  struct swell {
+    std::int64_t position = 0;
+    /// Its absolute noise, over the role's before it.
+    double factor = 1;
+    /// How many more tensors it may feed.
+    int reach = 0;
   };
 
   assessment assess_by_baseline(const observation& seen) const;
+  /// As if its operation may amplify noise up to so many times more than usual.
+  assessment assess_within(const observation& seen, double amplification) const;
+  /// How far the bulk may rise before the limits apply, for what the trace does not show.
+  double allowed_growth(const observation& seen, double carried) const;
+  statistics limits_for(const role& job, bool spiky) const;
+  /// Looks at what kind of noise a rise in the bulk brings, which may excuse or condemn it.
+  void assess_step(const observation& seen, double rise, double limit, assessment& result) const;
+  void follow_swell(std::int64_t position, const observation& seen);
 
   std::vector<role> roles_;
   statistics highest_{};
@@ -61,6 +83,7 @@ class noise_model {
   /// Whether any tensor so far has had an error.
   bool noisy_ = false;
   double leak_ = 0;
+  swell swell_;
   /// How much noisier than the baseline the run has been.
   double drift_ = 1;
 };

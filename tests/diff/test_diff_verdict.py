@@ -215,6 +215,52 @@ def test_a_sign_that_rounding_flips_may_switch_a_gradient(diff, rng):
     assert not diff(reference, run)["ok"]
 
 
+def attention_layers(rng, dtype, query_sizes, spoil=lambda layer, x: x):
+    """Each layer has its own input. K has a bias, so large queries make large scores that differ little."""
+    trace = {}
+    for layer, size in enumerate(query_sizes):
+        q, k, v = rng.normal(size=(3, 64, 64))
+        q[:, :48], k[:, :48] = size * q[:, :48], 4 + k[:, :48] / size
+        q, k, v = (x.astype(dtype).astype(np.float64) for x in (q, k, v))
+        scores = np.exp((q @ k.T - (q @ k.T).max(1, keepdims=True)) / 8)
+        results = {"q": q, "k": k, "v": v, "out": spoil(layer, scores / scores.sum(1, keepdims=True) @ v)}
+        trace |= {f"layers.{layer}.{site}": x.astype(dtype) for site, x in results.items()}
+    return trace
+
+
+def test_a_softmax_over_far_larger_values_may_amplify_their_noise(diff):
+    def traces(sizes, **options):
+        reference = attention_layers(np.random.default_rng(1), np.float32, sizes)
+        return reference, attention_layers(np.random.default_rng(1), np.float16, sizes, **options)
+
+    swollen, level = [1, 1, 1, 1, 20], [1] * 5
+    report = diff(*traces(swollen), "--precision", "f16")
+    assert report["ok"]
+    assert report["tensors"][-1]["error"] > 8 * report["tensors"][-5]["error"]
+    (step,) = notes(report, "noise_step")
+    assert step["name"] == "layers.4.out" and "layers.4.q" in step["text"]
+
+    def noisy(layer, x):
+        return x + (layer == 4) * np.random.default_rng(2).normal(0, 0.02 * x.std(), x.shape)
+
+    def scaled(layer, x):
+        return x * (1.05 if layer == 4 else 1)
+
+    for sizes, spoil in ((level, noisy), (swollen, scaled)):
+        assert diff(*traces(sizes, spoil=spoil), "--precision", "f16")["first_fault"]["name"] == "layers.4.out"
+
+
+def test_one_rough_tensor_does_not_excuse_every_later_one(diff, rng):
+    reference = {"stem": rng.normal(size=(64, 64))} | {f"h{i}": rng.normal(size=(64, 64)) for i in range(12)}
+    run = stored_as(reference, bfloat16)
+    run["stem"] = (reference["stem"] + rng.normal(0, 0.012, (64, 64))).astype(bfloat16)
+    run["stem"][5] += rng.normal(0, 0.1, 64).astype(bfloat16)
+    run["stem"][9, 9] += 0.7
+    assert diff(reference, run)["ok"]
+    run["h10"][20] += rng.normal(0, 0.2, 64).astype(bfloat16)
+    assert diff(reference, run)["first_fault"]["name"] == "h10"
+
+
 def test_an_activation_may_expose_the_noise_of_a_large_channel(diff, rng):
     x = rng.normal(size=(64, 128)).astype(np.float32)
     x[:, 9] = -100 - 100 * abs(x[:, 9])

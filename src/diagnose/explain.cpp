@@ -26,6 +26,7 @@ constexpr void (*clues[])(const specimen&, explanation&) = {
     patterns::note_copy,
     patterns::note_reinterpretation,
     patterns::note_rotation,
+    patterns::note_underflow,
 };
 
 void add_extremes(const specimen& pair, explanation& how) {

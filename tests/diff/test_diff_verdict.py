@@ -137,6 +137,13 @@ def test_a_real_overflow_is_no_mask(diff, rng):
         assert "do not fit f16" in diff(x, x.astype(np.float16))["first_fault"]["guesses"][0]
 
 
+def test_an_underflow_is_called_one(diff, rng):
+    x = rng.normal(size=(8, 64)).astype(np.float32)
+    fault = diff(x * 5e-8, (x * 5e-8).astype(np.float16))["first_fault"]
+    assert fault["evidence"]["underflow_count"] == x.size and "underflow" in fault["guesses"][0]
+    assert "underflow_count" not in diff(x, -x.astype(np.float16))["first_fault"]["evidence"]
+
+
 def test_nan_on_both_sides_is_noted(diff):
     x = np.array([1, np.nan, 3], np.float32)
     assert notes(diff(x, x), "nonfinite")

@@ -30,5 +30,6 @@ explanation diffuse(const specimen& pair);
 void note_copy(const specimen& pair, explanation& how);
 void note_reinterpretation(const specimen& pair, explanation& how);
 void note_rotation(const specimen& pair, explanation& how);
+void note_underflow(const specimen& pair, explanation& how);
 
 }  // namespace kernelscope::diagnose::patterns

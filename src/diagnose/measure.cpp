@@ -4,6 +4,7 @@
 #include <cmath>
 
 #include "backend/cpu/parallel.hpp"
+#include "diagnose/precision.hpp"
 #include "diagnose/quantile.hpp"
 
 namespace kernelscope::diagnose {
@@ -142,12 +143,6 @@ measurement conclude(chunk_sums& sums, const operands& pair) {
   return result;
 }
 
-/// Below this a dtype's steps stop shrinking.
-float smallest_normal(dtype type, double prescale) {
-  const dtype_info format = info(type);
-  return is_floating(type) ? static_cast<float>(std::min(std::ldexp(prescale, 1 - format.bias), 1e30)) : 0;
-}
-
 }  // namespace
 
 local_scale::local_scale(const operands& pair) : squared_columns_(pair.columns + cpu::row_padding) {
@@ -168,9 +163,9 @@ local_scale::local_scale(const operands& pair) : squared_columns_(pair.columns +
   for (float& column : squared_columns_) column = std::max(column * to_scale * column * to_scale, 1.0F);
   typical_ = magnitudes.empty() ? run_magnitude : quantile(magnitudes, 0.5);
   // Subnormals are coarse, but a tensor that has underflowed as a whole must not pass.
-  const float coarse = std::min(
-      std::max(smallest_normal(pair.reference.type, pair.prescale), smallest_normal(pair.run.type, pair.prescale)),
-      64 * typical_);
+  const double subnormal =
+      std::max(smallest_normal(pair.reference.type), smallest_normal(pair.run.type)) * pair.prescale;
+  const auto coarse = static_cast<float>(std::min<double>(subnormal, 64 * typical_));
   least_ = std::max({least_row_share * typical_, coarse, least_scale});
 }
 

@@ -46,6 +46,8 @@ precision stored_precision(dtype type) {
   return {info(type).name, roundoff * (info(type).bits >= 32 ? 16 : 0.5), roundoff};
 }
 
+double smallest_normal(dtype type) { return is_floating(type) ? std::ldexp(1.0, 1 - info(type).bias) : 0; }
+
 precision inferred_precision(dtype reference, dtype run, const measurement& measured) {
   precision coarsest = stored_precision(run);
   const auto consider = [&](dtype type) {

@@ -22,6 +22,12 @@ struct precision {
 /// Rounding a result to this dtype. Integers are exact.
 precision stored_precision(dtype type);
 
+/// Below this a dtype's steps stop shrinking. 0 for integers.
+double smallest_normal(dtype type);
+
+/// Whether values of this size lose more than three of the dtype's bits.
+inline bool underflows(double magnitude, dtype type) { return magnitude != 0 && magnitude < smallest_normal(type) / 8; }
+
 /// The coarser of the two dtypes, or a coarser format still if all the values of one side fit it.
 precision inferred_precision(dtype reference, dtype run, const measurement& measured);
 

@@ -41,11 +41,14 @@ void remarks::on_pass(std::int64_t position, const observation& seen, const asse
 void remarks::on_step(std::int64_t position, const observation& seen, const assessment& judged) {
   const double level = seen.measured.levels[bulk];
   const std::vector<std::string> formats = formats_explaining(level);
+  std::string cause = formats.empty() ? "Many untraced operations" : "Operands in " + alternatives(formats);
+  if (const dtype type = pairs_[position].run_type; underflows(seen.measured.typical, type)) {
+    cause = formatted("Values of about {:.2g}, which underflow {},", seen.measured.typical, info(type).name);
+  }
   add("noise_step", position,
       formatted("The noise steps up evenly from {:.2g} to {:.2g}. {} would explain that, and so would a "
                 "bug. Declare --precision or give a --baseline to settle it.",
-                judged.expected, level,
-                formats.empty() ? "Many untraced operations" : "Operands in " + alternatives(formats)));
+                judged.expected, level, cause));
 }
 
 void remarks::finish() {

@@ -139,7 +139,8 @@ def test_a_real_overflow_is_no_mask(diff, rng):
 
 def test_an_underflow_is_called_one(diff, rng):
     x = rng.normal(size=(8, 64)).astype(np.float32)
-    fault = diff(x * 5e-8, (x * 5e-8).astype(np.float16))["first_fault"]
+    assert "underflow f16" in notes(diff(x * 5e-8, (x * 5e-8).astype(np.float16)), "noise_step")[0]["text"]
+    fault = diff(x * 1e-8, (x * 1e-8).astype(np.float16))["first_fault"]
     assert fault["evidence"]["underflow_count"] == x.size and "underflow" in fault["guesses"][0]
     assert "underflow_count" not in diff(x, -x.astype(np.float16))["first_fault"]["evidence"]
 

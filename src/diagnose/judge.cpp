@@ -10,6 +10,7 @@
 #include "diagnose/contamination.hpp"
 #include "diagnose/divergence.hpp"
 #include "diagnose/finding.hpp"
+#include "diagnose/inherited_spikes.hpp"
 #include "diagnose/noise_model.hpp"
 #include "diagnose/remarks.hpp"
 #include "diagnose/sign_flip.hpp"
@@ -135,17 +136,25 @@ class walk {
     tensor().expected = judged_.expected;
     certain_ = pair().fault || measured.nonfinite_errors > 0 || judged_.excess > clear_excess ||
                (contaminated_.at(at_).error == 0 && has_telltale(pair(), seen_, judged_, excluded_));
-    return (certain_ || judged_.excess > 1) && !is_activated_noise();
+    return (certain_ || judged_.excess > 1) && !are_spikes_inherited();
   }
 
-  /// Whether the tensor's outstanding errors are spikes that the tensor before it, which passed, had too.
-  bool is_activated_noise() {
+  /// Whether all that is wrong with the tensor is spikes that noise can make.
+  bool are_spikes_inherited() const {
     const statistics& levels = seen_.measured.levels;
-    if (at_ == 0 || pair().fault || seen_.measured.nonfinite_errors > 0 || !report_.faults.empty()) return false;
-    const bool input_passed =
-        report_.tensors[at_ - 1].status == "ok" && all_seen_[at_ - 1].is == observation::kind::floats;
-    return input_passed && levels[peak] > std::max(12 * levels[bulk], 6 * judged_.expected) && judged_.excess > 0.25 &&
-           pairs_[at_ - 1].shape == pair().shape && carries_errors_of(pair(), pairs_[at_ - 1], judged_.expected);
+    if (pair().fault || seen_.measured.nonfinite_errors > 0 || !report_.faults.empty()) return false;
+    if (levels[peak] <= std::max(12 * levels[bulk], 6 * judged_.expected) || judged_.excess <= 0.25) return false;
+    const bool has_input = at_ > 0 && report_.tensors[at_ - 1].status == "ok" &&
+                           all_seen_[at_ - 1].is == observation::kind::floats && pairs_[at_ - 1].shape == pair().shape;
+    if (has_input && carries_errors_of(pair(), pairs_[at_ - 1], judged_.expected)) return true;
+    if (!excluded_.empty() || noise_so_far_ == 0) return false;
+    const exclusion spikes =
+        spikes_in_massive_channels(pair(), has_input ? &pairs_[at_ - 1] : nullptr, judged_.expected);
+    if (spikes.empty()) return false;
+    observation rest = seen_;
+    rest.measured = observe(pair(), false, spikes).measured;
+    const assessment of_rest = model_.assess(rest);
+    return of_rest.excess <= 1 && !has_telltale(pair(), rest, of_rest, spikes);
   }
 
   void judge_summaries() {

@@ -40,6 +40,10 @@ struct scores {
 
   std::int64_t tokens() const { return std::ssize(x) / choices; }
 
+  double moved(std::int64_t token, std::int64_t choice) const {
+    return std::abs(y[token * choices + choice] - x[token * choices + choice]);
+  }
+
   /// By how much choice `a` leads `b`, on the side where it leads less, in units of the scores' own rounding. The
   /// engine may have chosen before that rounding, or broken a tie either way.
   double lead(std::int64_t token, std::int64_t a, std::int64_t b) const {
@@ -74,6 +78,19 @@ struct scores {
 /// A margin below this may have flipped, and one below zero has.
 constexpr double doubtful_margin = 1.5;
 
+/// Of the scores that either side chose for a token. One that falls moves each choice after it up by a place.
+double largest_move(const scores& from, const operands& indices, std::int64_t token, std::int64_t k) {
+  double largest = 0;
+  for (std::int64_t i = token * k; i < (token + 1) * k; ++i) {
+    for (const layout* side : {&indices.reference, &indices.run}) {
+      const double choice = decode(side->type, side->code_at(i));
+      if (!(choice >= 0 && choice < static_cast<double>(from.choices))) continue;
+      largest = std::max(largest, from.moved(token, static_cast<std::int64_t>(choice)));
+    }
+  }
+  return largest;
+}
+
 /// Whether the tensor holds indices, and each that differs names a choice which is tied with the reference's.
 std::optional<near_tie> explain_indices(const scores& from, const operands& indices) {
   const std::int64_t tokens = from.tokens();
@@ -85,15 +102,36 @@ std::optional<near_tie> explain_indices(const scores& from, const operands& indi
     if (a == b || indices.excluded.holds(i)) continue;
     if (!(std::min(a, b) >= 0 && std::max(a, b) < static_cast<double>(from.choices))) return std::nullopt;
     const auto first = static_cast<std::int64_t>(a), second = static_cast<std::int64_t>(b), token = i / tie.k;
-    // One flip moves the choices after it by a place, so each is compared with the score that its place had.
     const float* xs = &from.x[token * from.choices];
-    const float* ys = &from.y[token * from.choices];
-    const double moved = std::abs(ys[first] - xs[first]) + std::abs(ys[second] - xs[second]);
+    const double moved = from.moved(token, second) + largest_move(from, indices, token, tie.k);
     const double rounding = 2 * doubtful_margin * from.roundoff * std::abs(xs[first]);
     if (!(std::abs(xs[first] - xs[second]) <= 2 * moved + rounding)) return std::nullopt;
     tie.tokens.members[token] = true;
   }
   return tie;
+}
+
+/// Whether the reference's indices are its top scores, and the run has one whose score is nowhere near them.
+bool names_a_loser(const scores& from, const operands& indices) {
+  const std::int64_t k = indices.size / from.tokens();
+  if (indices.size % from.tokens() != 0 || k >= from.choices) return false;
+  bool found = false;
+  for (std::int64_t token = 0; token < from.tokens(); ++token) {
+    std::vector<float> sorted(&from.x[token * from.choices], &from.x[token * from.choices] + from.choices);
+    std::ranges::nth_element(sorted, sorted.begin() + k - 1, std::greater());
+    const double last = sorted[k - 1], rounding = 2 * doubtful_margin * from.roundoff * std::abs(last);
+    const auto shortfall = [&](const layout& side, std::int64_t i) -> double {
+      const double choice = decode(side.type, side.code_at(i));
+      if (!(choice >= 0 && choice < static_cast<double>(from.choices))) return INFINITY;
+      return last - from.x[token * from.choices + static_cast<std::int64_t>(choice)];
+    };
+    for (std::int64_t i = token * k; i < (token + 1) * k; ++i) {
+      if (shortfall(indices.reference, i) > rounding) return false;
+      const double moved = 4 * largest_move(from, indices, token, k);
+      found = found || (!indices.excluded.holds(i) && shortfall(indices.run, i) > moved + rounding);
+    }
+  }
+  return found;
 }
 
 /// Each token's error in a tensor; empty if its axes do not number the tokens.
@@ -179,6 +217,8 @@ class suspect {
   }
 
   std::optional<near_tie> as_result(const scores& from, std::int64_t most, double least_change) {
+    if (discrete_ && names_a_loser(from, operands(values_.reference.view, values_.run.view, excluded_)))
+      return std::nullopt;
     if (!held_) held_.emplace(values_.reference.view, values_.run.view, circumstances{limit_ / 4, excluded_});
     const std::vector<double> errors = token_errors(*held_, {from.shape, std::vector<bool>(from.tokens())});
     if (errors.empty()) return std::nullopt;

@@ -60,14 +60,9 @@ bool is_systematic(const observation& seen) {
                                          levels[offset] > std::max(0.85 * levels[bulk], rounding));
 }
 
-bool is_spread_out(const measurement& measured, double most_in_a_row) {
-  const statistics& levels = measured.levels;
-  return levels[worst_row] < most_in_a_row * levels[bulk] && levels[worst_column] < 5 * levels[bulk];
-}
-
 bool is_even(const measurement& measured) {
   const statistics& levels = measured.levels;
-  return measured.nonzero >= 64 && is_spread_out(measured, 3) &&
+  return measured.nonzero >= 64 && levels[worst_row] < 3 * levels[bulk] && levels[worst_column] < 5 * levels[bulk] &&
          measured.calm_columns > (levels[bulk] > 0.04 ? 0.3 : 0.15) * levels[bulk] &&
          levels[peak] < 16 * levels[bulk] && levels[gain] < 0.35 * levels[bulk] && levels[offset] < 0.7 * levels[bulk];
 }
@@ -147,9 +142,9 @@ assessment noise_model::assess(const observation& seen) const {
   if (seen.baseline) return assess_by_baseline(seen);
   const assessment plain = assess_within(seen, 1);
   const bool unexplained = plain.excess > 1 || plain.even_step;
-  const bool may_be_amplified =
-      swell_.reach > 0 && roles_[seen.role].met && is_spread_out(seen.measured, 4) && !is_systematic(seen);
-  if (!unexplained || !may_be_amplified || plain.coarse_sums) return plain;
+  const statistics& levels = seen.measured.levels;
+  const bool steps_up = levels[bulk] > amplifier_limits[bulk] * plain.expected && levels[gain] < 0.75 * levels[bulk];
+  if (!unexplained || !steps_up || swell_.reach == 0 || !roles_[seen.role].met || plain.coarse_sums) return plain;
   assessment amplified = assess_within(seen, swell_.factor);
   amplified.swollen_input = swell_.position;
   return amplified.excess > 1 || amplified.even_step ? plain : amplified;

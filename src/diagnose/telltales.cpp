@@ -37,24 +37,6 @@ bool has_stray_element(const specimen& pair) {
 
 }  // namespace
 
-bool carries_errors_of(const tensor_pair& pair, const tensor_pair& input, double noise) {
-  // Above the steepest slope of ReLU, GELU and SiLU.
-  constexpr double steepest = 1.5;
-  const pair_values values = read_valid(pair), before = read_valid(input);
-  if (values.run.view.shape() != before.run.view.shape()) return false;
-  const specimen held(values.reference.view, values.run.view, {noise});
-  const operands earlier(before.reference.view, before.run.view);
-  for (std::int64_t i = 0; i < held.size; ++i) {
-    const double error = std::abs(held.error_at(i));
-    if (error <= 3 * noise) continue;
-    const std::int64_t at = held.first + i;
-    const double carried = decode(earlier.run.type, earlier.run.code_at(at)) -
-                           decode(earlier.reference.type, earlier.reference.code_at(at));
-    if (!(error <= 3 * noise + steepest * std::abs(carried) * held.part().prescale * held.weight[i])) return false;
-  }
-  return true;
-}
-
 bool has_telltale(const tensor_pair& pair, const observation& seen, const assessment& judged,
                   const exclusion& excluded) {
   const double noise = judged.expected;

@@ -9,8 +9,4 @@ namespace kernelscope::diagnose {
 bool has_telltale(const tensor_pair& pair, const observation& seen, const assessment& judged,
                   const exclusion& excluded);
 
-/// The opposite mark: whether each element's absolute error was there already in `input`, a pair of the same shape. An
-/// activation function keeps the errors of large inputs and shrinks the values around them, so that they look new.
-bool carries_errors_of(const tensor_pair& pair, const tensor_pair& input, double noise);
-
 }  // namespace kernelscope::diagnose

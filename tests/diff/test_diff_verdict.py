@@ -258,6 +258,40 @@ def test_a_softmax_over_far_larger_values_may_amplify_their_noise(diff):
         assert diff(*traces(sizes, spoil=spoil), "--precision", "f16")["first_fault"]["name"] == "layers.4.out"
 
 
+def test_what_is_left_of_a_massive_activation_keeps_its_noise(diff, rng):
+    reference = {f"block{i}": rng.normal(size=(64, 128)) for i in range(6)}
+    for i in range(5):
+        reference[f"block{i}"][3, 70] = 400
+
+    def verdict(row, column, error):
+        run = stored_as(reference, bfloat16)
+        run["block5"][row, column] += error
+        return diff(reference, run)["ok"]
+
+    assert verdict(3, 70, 3)
+    assert not verdict(3, 71, 3)
+    assert not verdict(3, 70, 100)
+    # Nothing is massive in an input that is merely larger as a whole.
+    reference["block4"] = 400 * rng.normal(size=(64, 128))
+    assert not verdict(3, 70, 3)
+
+
+@pytest.mark.parametrize("tied", [1, 60])
+def test_a_choice_that_falls_moves_the_later_ones_up_and_no_others(diff, rng, tied):
+    scores = rng.normal(size=(64, 8)).astype(np.float32)
+    scores[:tied] = [3.002, 3.001, 3, 2.995, 0, 0, 0, 0]
+    rounded = scores.copy()
+    rounded[:tied, 0] = 2.99
+
+    def trace(values):
+        return {"x": np.ones((64, 128), np.float32), "router": values, "chosen": np.argsort(-values, 1)[:, :3]}
+
+    run = trace(rounded)
+    assert diff(trace(scores), run, "--precision", "router=int8")["ok"]
+    run["chosen"][0, 2] = 5
+    assert diff(trace(scores), run, "--precision", "router=int8")["first_fault"]["name"] == "chosen"
+
+
 def test_one_rough_tensor_does_not_excuse_every_later_one(diff, rng):
     reference = {"stem": rng.normal(size=(64, 64))} | {f"h{i}": rng.normal(size=(64, 64)) for i in range(12)}
     run = stored_as(reference, bfloat16)

@@ -33,7 +33,7 @@ class Suite:
     name: str
     title: str
     writer: str
-    seeds: tuple[int, ...] = (2201,)
+    seeds: tuple[int, ...] = (3201,)
     held_out: bool = False
 
     def write(self, folder: CaseFolder, rng: np.random.Generator) -> None:
@@ -43,11 +43,11 @@ class Suite:
 
 
 def trained(name: str, held_out: bool = False) -> Suite:
-    return Suite(name, name, "trained.write_trained", (2101,), held_out)
+    return Suite(name, name, "trained.write_trained", (3101,), held_out)
 
 
 SUITES = (
-    Suite("decoder", "Random decoder: f32, f16, bf16, fp8", "make_faults.write_decoder", seeds=(2201, 2202, 2203)),
+    Suite("decoder", "Random decoder: f32, f16, bf16, fp8", "make_faults.write_decoder", seeds=(3201, 3202, 3203)),
     Suite("widened", "16 bits dumped as f32", "situations.write_widened"),
     Suite("quantised", "TF32, int8, int4, fp8 in some layers", "situations.write_quantised"),
     Suite("even_noise", "A bug of fp8's size, declared or with a baseline", "situations.write_even_noise"),
@@ -56,7 +56,7 @@ SUITES = (
     Suite("tiny", "Tensors of a few dozen elements", "tiny.write_tiny"),
     Suite("generation", "distilgpt2 generating with a KV cache", "generation.write_generation"),
     Suite("sparse_traces", "Trained models, traced in other ways", "trained.write_sparse_traces"),
-    Suite("quantised_weights", "Trained models with int8 and int4 weights", "trained.write_quantised_weights", (2101,)),
+    Suite("quantised_weights", "Trained models with int8 and int4 weights", "trained.write_quantised_weights", (3101,)),
     *map(trained, ("distilgpt2", "distilbert", "resnet-50", "whisper-tiny", "smollm2", "t5-small")),
     Suite("wav2vec2", "wav2vec2", "trained.write_trained"),
     *(trained(name, held_out=True) for name in ("dinov2-small", "minilm", "flan-t5-small", "roberta", "vit")),

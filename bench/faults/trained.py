@@ -35,6 +35,24 @@ TEXTS = (
     "station, was to take the wrong tram to the very end of the line.",
     "A prime number has exactly two divisors. The first few are 2, 3, 5, 7, 11, 13 and 17, and Euclid proved that "
     "the list never comes to an end, however far one goes.",
+    "Tighten the four bolts by hand, then to 25 Nm in a cross pattern. If the gasket shows at the edge, loosen them "
+    "all, seat it again, and start over from the first step.",
+    "Dear customer, thank you for your letter of 12 March. I am sorry to say that the parcel was sent back to our "
+    "warehouse, and we will post it again at no cost to you.",
+    "SELECT city, COUNT(*) AS orders FROM sales WHERE year = 2019 AND total > 100 GROUP BY city "
+    "HAVING COUNT(*) > 5 ORDER BY orders DESC LIMIT 10;",
+    "With two minutes left the visitors were a goal down, their keeper came up for a corner, and the ball fell to "
+    "him six yards out with nobody near. He missed it.",
+    "Bees that find a rich patch of flowers return to the hive and dance. The angle of the dance gives the direction "
+    "from the sun, and its length tells the others how far to fly.",
+    "no way lol, i thought you said friday?? ok fine, see you at 8 then, but bring the charger this time or i swear "
+    "i am not lending you mine again",
+    "Der Zug nach Hamburg hat heute etwa zwanzig Minuten Verspaetung. Reisende nach Kiel steigen bitte in Altona um, "
+    "wo der Anschluss auf sie wartet.",
+    "The tenant shall keep the premises in good repair, fair wear and tear excepted, and shall not assign or sublet "
+    "any part of them without the landlord's written consent.",
+    "Rain will spread from the west overnight, heavy at times on the hills, before clearing by noon. Winds will be "
+    "fresh, and temperatures will reach 9 to 12 degrees.",
 )
 PHOTOGRAPHS = ("astronaut", "chelsea", "coffee", "rocket", "immunohistochemistry")
 IMAGE_SIDE = 112

@@ -97,8 +97,11 @@ class walk {
     const std::optional<exclusion> excluded = diverged_.advance(at_);
     excluded_ = excluded.value_or(exclusion{});
     if (excluded && excluded->empty()) return true;
-    if (diverged_.rerouted() && !seen_.measured.is_distribution)
-      model_.expect_leak(std::min(seen_.measured.levels[worst_row], 1.0));
+    if (diverged_.rerouted() && !seen_.measured.is_distribution) {
+      // The errors of several tokens add up as noise does. The leak's shares are those of a tenth of the tokens.
+      const double tenths = 10 * excluded_.share();
+      model_.expect_leak(std::min(seen_.measured.levels[worst_row], 1.0) * std::sqrt(std::max(tenths, 1.0)));
+    }
     if (!excluded) return false;
     measure_again();
     return true;

@@ -188,12 +188,14 @@ assessment noise_model::assess_within(const observation& seen, double amplificat
   const bool spiky = highest_[peak] > heavy_tail * std::max(highest_[bulk], seen.format.noise);
   assessment result{.expected = carried,
                     .expected_row = highest_[worst_row],
+                    .expected_peak = highest_[peak],
                     .calm = job.calm && !spiky,
                     .representative = !measured.is_distribution && measured.nonzero >= 16};
 
   const statistics limits = limits_for(job, spiky);
   const double growth = amplification * allowed_growth(seen, carried);
-  const double most = std::max(carried, std::min(growth * carried, most_noise / limits[bulk]));
+  const double most =
+      std::max(carried, std::min(growth * carried, most_noise / (amplification > 1 ? 1 : limits[bulk])));
   const double noise = std::clamp(measured.is_distribution ? levels[worst_row] : levels[bulk], carried, most);
   statistics expected = highest_;
   for (double& level : expected) level *= noise / carried;
@@ -219,7 +221,7 @@ assessment noise_model::assess_within(const observation& seen, double amplificat
 void noise_model::assess_step(const observation& seen, double rise, double limit, assessment& result) const {
   const measurement& measured = seen.measured;
   const role& job = roles_[seen.role];
-  const double coarse_sums_rise = job.sums ? 1.35 : job.calm ? 1.9 : amplifier_limits[bulk];
+  const double coarse_sums_rise = job.sums && measured.rows >= 16 ? 1.35 : job.calm ? 1.9 : amplifier_limits[bulk];
   constexpr double calm_step_rise = 1.8, step_rise = 2.5;
   if (follows_the_result(measured) && rise > coarse_sums_rise) {
     result.coarse_sums = true;

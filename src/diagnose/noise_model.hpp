@@ -14,8 +14,8 @@ struct assessment {
   double expected = 0;
   /// The largest ratio of a statistic to its limit. Above 1, noise does not explain the tensor.
   double excess = 0;
-  /// The worst row so far.
-  double expected_row = 0;
+  /// The worst row and the highest peak so far.
+  double expected_row = 0, expected_peak = 0;
   /// Whether the noise steps up evenly, with no sign of where or how.
   bool even_step = false;
   /// Whether the tensor's own rounding is coarser than its format's, as an accumulator's can be.

@@ -52,6 +52,10 @@ std::int64_t row_length(const dims& shape) {
   return length > longest_row ? cut_row : std::max<std::int64_t>(length, 1);
 }
 
+double exclusion::share() const {
+  return empty() ? 0 : static_cast<double>(std::ranges::count(units, true)) / static_cast<double>(units.size());
+}
+
 operands::operands(const tensor_view& reference_view, const tensor_view& run_view, exclusion left_out)
     : reference(collapse(reference_view)),
       run(collapse(run_view)),

@@ -20,6 +20,8 @@ struct exclusion {
   std::int64_t first = 0;
 
   bool empty() const { return units.empty(); }
+  /// Of the units, how many are set.
+  double share() const;
   std::int64_t unit_of(std::int64_t flat) const { return (first + flat) / unit_size; }
   bool holds(std::int64_t flat) const { return !empty() && units[unit_of(flat) % std::ssize(units)]; }
 };

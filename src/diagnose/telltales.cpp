@@ -45,8 +45,9 @@ bool has_telltale(const tensor_pair& pair, const observation& seen, const assess
   const bool zeros = measured.zeroed >= 4;
   const bool plateau =
       measured.at_run_max >= 3 && measured.reference_max > measured.run_max * (1 + 2 * seen.format.roundoff + noise);
-  const bool spike = judged.calm && judged.excess > 0.25 && noise < 0.08 &&
-                     measured.levels[peak] > std::max(0.4, 11 * std::max(noise, measured.levels[bulk]));
+  const bool spike =
+      judged.calm && judged.excess > 0.25 && noise < 0.08 &&
+      measured.levels[peak] > std::max({0.4, 11 * std::max(noise, measured.levels[bulk]), 2 * judged.expected_peak});
   if (!zeros && !plateau && !spike) return false;
   const pair_values values = read_valid(pair);
   const specimen held(values.reference.view, values.run.view, {noise, excluded});

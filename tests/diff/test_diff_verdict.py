@@ -292,6 +292,17 @@ def test_a_choice_that_falls_moves_the_later_ones_up_and_no_others(diff, rng, ti
     assert diff(trace(scores), run, "--precision", "router=int8")["first_fault"]["name"] == "chosen"
 
 
+def test_a_stray_element_must_stand_above_the_peaks_before_it(diff, rng):
+    reference = {f"h{i}": rng.normal(size=(64, 128)) for i in range(8)}
+    run = {name: x + rng.normal(0, 0.02, x.shape) for name, x in reference.items()}
+    for layer, error in enumerate([0.2, 0.3, 0.45, 0.7], 3):
+        reference[f"h{layer}"][layer, layer] = 0.1
+        run[f"h{layer}"][layer, layer] = 0.1 + error
+    assert diff(reference, stored_as(run, bfloat16), "--precision=int8")["ok"]
+    run["h6"][6, 6] += 1
+    assert diff(reference, stored_as(run, bfloat16), "--precision=int8")["first_fault"]["name"] == "h6"
+
+
 def test_one_rough_tensor_does_not_excuse_every_later_one(diff, rng):
     reference = {"stem": rng.normal(size=(64, 64))} | {f"h{i}": rng.normal(size=(64, 64)) for i in range(12)}
     run = stored_as(reference, bfloat16)

@@ -83,7 +83,9 @@ std::optional<tiling> make_tiling(const layout_pair& tensors, int tile_length, i
   plan.group_step = cross >= 0 ? steps[cross] : times(steps[row], group_length << plan.lane_bits);
   plan.group_starts = detail::low_bits(tile_length) / detail::low_bits(group_length);
   if (cross >= 0) plan.cross_length = first.shape[cross];
-  if (std::max(std::abs(plan.group_step.first), std::abs(plan.group_step.second)) >= tile_limit) return std::nullopt;
+  for (const distance& step : {plan.element_step, plan.group_step}) {
+    if (std::max(std::abs(step.first), std::abs(step.second)) >= tile_limit) return std::nullopt;
+  }
 
   std::int64_t tiles = std::int64_t{1} << plan.lane_bits;
   const auto add_digit = [&](int axis, std::int64_t elements_per_step) {

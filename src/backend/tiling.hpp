@@ -121,8 +121,8 @@ struct tiling {
 tile_shape best_tile_shape(const layout_pair& tensors);
 
 /// Both lengths are powers of two, up to 64. There is no tiling if it would have 2^31 tiles or more, if its groups
-/// would lie that many elements apart, or if an element is not aligned to its size. Only `best_tile_shape` may ask
-/// for patches.
+/// or elements would lie that many elements apart, or if an element is not aligned to its size. Only `best_tile_shape`
+/// may ask for patches.
 std::optional<tiling> make_tiling(const layout_pair& tensors, int tile_length, int group_length,
                                   tile_shape shape = tile_shape::row);
 

@@ -40,3 +40,12 @@ TEST(tiling, declines_more_tiles_than_32_bits_can_number) {
   const ks::layout huge = ks::collapse(ks::view(&anywhere, {std::int64_t{1} << 36}));
   EXPECT_FALSE(ks::make_tiling({huge, huge}, 16, 16));
 }
+
+TEST(tiling, declines_steps_that_32_bits_cannot_hold) {
+  const char anywhere = 0;
+  const std::int64_t far = std::int64_t{1} << 31;
+  for (const ks::dims& strides : {ks::dims{1, far}, ks::dims{2, far}}) {
+    const ks::layout_pair tensors = ks::collapse(ks::view(&anywhere, {64, 2}), ks::view(&anywhere, {64, 2}, strides));
+    EXPECT_FALSE(ks::make_tiling(tensors, 32, 16, ks::best_tile_shape(tensors)));
+  }
+}

@@ -12,13 +12,22 @@ constexpr double least_massive = 8;
 /// The error that such an element may have, in units of the noise times the channel's largest value.
 constexpr double most_error = 20;
 
-void raise_to_massive_values(const specimen& held, std::vector<float>& columns) {
-  const double least = least_massive * local_scale(held.part()).typical();
-  for (std::int64_t i = 0; i < held.size; ++i) {
-    float& column = columns[i % held.columns];
-    if (std::abs(held.x[i]) > least) column = std::max(column, std::abs(held.x[i]));
+/// The largest massive value of each column, and the rows that have any.
+struct massive_values {
+  std::vector<float> columns;
+  std::vector<bool> rows;
+
+  void add(const specimen& held) {
+    const double least = least_massive * local_scale(held.part()).typical();
+    columns.resize(held.columns);
+    rows.resize(held.part().rows);
+    for (std::int64_t i = 0; i < held.size; ++i) {
+      if (std::abs(held.x[i]) <= least) continue;
+      columns[i % held.columns] = std::max(columns[i % held.columns], std::abs(held.x[i]));
+      rows[i / held.columns] = true;
+    }
   }
-}
+};
 
 }  // namespace
 
@@ -44,18 +53,18 @@ exclusion spikes_in_massive_channels(const tensor_pair& pair, const tensor_pair*
   const pair_values values = read_valid(pair);
   const specimen held(values.reference.view, values.run.view, {noise});
   if (held.is_cropped()) return {};
-  std::vector<float> maxima(held.columns);
-  raise_to_massive_values(held, maxima);
+  massive_values massive;
+  massive.add(held);
   if (input != nullptr) {
     const pair_values before = read_valid(*input);
     const specimen earlier(before.reference.view, before.run.view, {noise});
-    if (earlier.shape == held.shape && earlier.part().prescale == held.part().prescale)
-      raise_to_massive_values(earlier, maxima);
+    if (earlier.shape == held.shape && earlier.part().prescale == held.part().prescale) massive.add(earlier);
   }
   exclusion spikes{std::vector<bool>(held.size)};
   for (std::int64_t i = 0; i < held.size; ++i) {
-    const double error = std::abs(held.error_at(i)), channel = maxima[i % held.columns] * held.weight[i];
-    spikes.units[i] = error > 6 * noise && channel > least_massive && error < most_error * noise * channel;
+    const double error = std::abs(held.error_at(i)), channel = massive.columns[i % held.columns] * held.weight[i];
+    spikes.units[i] = massive.rows[i / held.columns] && error > 6 * noise && channel > least_massive &&
+                      error < most_error * noise * channel;
   }
   return std::ranges::count(spikes.units, true) > 0 ? spikes : exclusion{};
 }

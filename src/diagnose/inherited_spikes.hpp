@@ -10,8 +10,8 @@ namespace kernelscope::diagnose {
 /// Whether each error above the noise is one that `input` has at the same place, as before an activation function.
 bool carries_errors_of(const tensor_pair& pair, const tensor_pair& input, double noise);
 
-/// The small elements with large errors in channels that hold massive values, here or in `input`, which may be null.
-/// Such an element is what is left of terms of the massive size, and has their noise.
+/// The small elements with large errors whose row and channel both hold a massive value, here or in `input`, which
+/// may be null. Such an element is what is left of terms of the massive size, and has their noise.
 exclusion spikes_in_massive_channels(const tensor_pair& pair, const tensor_pair* input, double noise);
 
 }  // namespace kernelscope::diagnose

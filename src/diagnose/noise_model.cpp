@@ -144,7 +144,8 @@ assessment noise_model::assess(const observation& seen) const {
   const bool unexplained = plain.excess > 1 || plain.even_step;
   const statistics& levels = seen.measured.levels;
   const bool steps_up = levels[bulk] > amplifier_limits[bulk] * plain.expected && levels[gain] < 0.75 * levels[bulk];
-  if (!unexplained || !steps_up || swell_.reach == 0 || !roles_[seen.role].met || plain.coarse_sums) return plain;
+  const bool follows_swell = swell_.reach > 0 && roles_[seen.role].met && seen.role != swell_.role;
+  if (!unexplained || !steps_up || !follows_swell || plain.coarse_sums || seen.declared) return plain;
   assessment amplified = assess_within(seen, swell_.factor);
   amplified.swollen_input = swell_.position;
   return amplified.excess > 1 || amplified.even_step ? plain : amplified;
@@ -258,9 +259,10 @@ void noise_model::follow_swell(std::int64_t position, const observation& seen) {
   role& job = roles_[seen.role];
   const double size = seen.measured.typical, noise = size * std::max(seen.measured.levels[bulk], seen.format.noise);
   if (std::ranges::find(recent_, seen.measured.levels) == recent_.end()) swell_.reach = std::max(swell_.reach - 1, 0);
+  if (seen.role == swell_.role) swell_.reach = 0;
   if (job.most_absolute_noise > 0 && size > least_swell * job.largest) {
     const double factor = noise / job.most_absolute_noise;
-    if (factor > (swell_.reach > 0 ? swell_.factor : 1)) swell_ = {position, factor, swell_reach};
+    if (factor > (swell_.reach > 0 ? swell_.factor : 1)) swell_ = {position, seen.role, factor, swell_reach};
   }
   job.largest = std::max(job.largest, size);
   job.most_absolute_noise = std::max(job.most_absolute_noise, noise);

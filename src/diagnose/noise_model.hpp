@@ -56,9 +56,10 @@ class noise_model {
   /// A tensor far larger than its role's others. A softmax or a sine turns its absolute errors into relative ones.
   struct swell {
     std::int64_t position = 0;
+    int role = 0;
     /// Its absolute noise, over the role's before it.
     double factor = 1;
-    /// How many more tensors it may feed.
+    /// How many more tensors it may feed, until its role comes again.
     int reach = 0;
   };
 

@@ -241,21 +241,22 @@ def test_a_softmax_over_far_larger_values_may_amplify_their_noise(diff):
         reference = attention_layers(np.random.default_rng(1), np.float32, sizes)
         return reference, attention_layers(np.random.default_rng(1), np.float16, sizes, **options)
 
-    swollen, level = [1, 1, 1, 1, 20], [1] * 5
-    report = diff(*traces(swollen), "--precision", "f16")
+    swollen = [1, 1, 1, 1, 20]
+    report = diff(*traces(swollen))
     assert report["ok"]
     assert report["tensors"][-1]["error"] > 8 * report["tensors"][-5]["error"]
     (step,) = notes(report, "noise_step")
     assert step["name"] == "layers.4.out" and "layers.4.q" in step["text"]
-
-    def noisy(layer, x):
-        return x + (layer == 4) * np.random.default_rng(2).normal(0, 0.02 * x.std(), x.shape)
+    assert diff(*traces(swollen), "--precision", "f16")["first_fault"]["name"] == "layers.4.out"
 
     def scaled(layer, x):
         return x * (1.05 if layer == 4 else 1)
 
-    for sizes, spoil in ((level, noisy), (swollen, scaled)):
-        assert diff(*traces(sizes, spoil=spoil), "--precision", "f16")["first_fault"]["name"] == "layers.4.out"
+    def rough(layer, x):
+        return x + (layer == 5) * np.random.default_rng(2).normal(0, 0.5 * x.std(), x.shape)
+
+    assert diff(*traces(swollen, spoil=scaled))["first_fault"]["name"] == "layers.4.out"
+    assert diff(*traces([*swollen, 1], spoil=rough))["first_fault"]["name"] == "layers.5.out"
 
 
 def test_what_is_left_of_a_massive_activation_keeps_its_noise(diff, rng):
@@ -271,6 +272,8 @@ def test_what_is_left_of_a_massive_activation_keeps_its_noise(diff, rng):
     assert verdict(3, 70, 3)
     assert not verdict(3, 71, 3)
     assert not verdict(3, 70, 100)
+    assert not verdict(4, 70, 3)
+    assert not verdict(slice(None), 70, -reference["block5"][:, 70].astype(bfloat16))
     # Nothing is massive in an input that is merely larger as a whole.
     reference["block4"] = 400 * rng.normal(size=(64, 128))
     assert not verdict(3, 70, 3)

@@ -209,7 +209,7 @@ def grid(x, ways, axes):
 
 
 UNUSUAL_SPREADS = {
-    "columns padded to a tile": lambda x: padded_shards(x, 4, 1, x.shape[1] // 4 + 8),
+    "columns padded to a tile": lambda x: padded_shards(x, 4, 1, x.shape[1] // 4 + 4),
     "rows padded to a tile": lambda x: padded_shards(x, 2, 0, 8),
     "uneven rows padded to the longest": lambda x: padded_shards(x, 5, 0, 3),
     "rows, then columns": lambda x: grid(x, (2, 2), (0, 1)),
@@ -256,3 +256,41 @@ def test_an_exact_diff_joins_a_grid_and_drops_no_padding(diff, model):
 def test_ranks_that_differ_in_their_number_of_axes(diff, normal):
     x = normal(8, 32)
     assert diff({"x": x}, [{"x": x[:, :16]}, {"x": x[0]}, {"x": x[0]}, {"x": x[0, 0]}]).fault == ("x", "mismatch")
+
+
+def test_shards_cut_as_by_chunk_and_then_padded(diff, normal):
+    x = normal(50, 32)
+    run = [{"x": np.vstack([x[start : start + 13], normal(16, 32)])[:16]} for start in range(0, 50, 13)]
+    assert diff({"x": x}, run)["ok"]
+
+
+@pytest.mark.parametrize(("shape", "ways", "axes"), [((1, 4, 12, 16), (2, 4), (2, 1)), ((2, 64), (2, 2), (1, 0))])
+def test_a_grid_whose_shards_would_also_fit_in_a_row(diff, normal, shape, ways, axes):
+    x = normal(*shape)
+    assert diff({"x": x}, [{"x": shard} for shard in grid(x, ways, axes)])["ok"]
+
+
+@pytest.mark.parametrize("layers", [1, 6])
+def test_a_bad_replica_of_a_shard_is_not_taken_for_padding(diff, normal, layers):
+    reference = {f"h{layer}": normal(12, 64) for layer in range(layers)}
+    run = [{name: np.hsplit(x, 2)[rank % 2] for name, x in reference.items()} for rank in range(4)]
+    assert diff(reference, run)["ok"]
+    run[3]["h0"] = run[3]["h0"] * 2
+    assert blame(diff(reference, run)) == ("h0", "replicas_disagree", 3)
+
+
+@pytest.mark.parametrize(("layers", "ranks"), [(1, 2), (6, 2), (6, 4)])
+def test_values_that_repeat_do_not_make_a_fault_padding(diff, normal, layers, ranks):
+    reference = {f"h{layer}": np.tile(normal(1, 12, 64), (ranks, 1, 1)) for layer in range(layers)}
+    run = {name: np.pad(x, [(0, 0), (0, 4), (0, 0)]) for name, x in reference.items()}
+    run["h0"][1:] = np.nan
+    assert diff(reference, [run] * ranks).fault == ("h0", "nonfinite")
+
+
+@pytest.mark.parametrize("shape", [(12, 64), (1, 12, 64)])
+def test_one_layer_may_not_have_a_grid_of_its_own(diff, normal, shape):
+    reference = {f"h{layer}": normal(*shape) for layer in range(6)}
+    run = [{name: grid(x, (2, 2), (-2, -1))[rank] for name, x in reference.items()} for rank in range(4)]
+    assert "reshaped" not in diff(reference, run).tensor("h3")["pairing_detail"]
+    run[1]["h3"], run[2]["h3"] = run[2]["h3"], run[1]["h3"]
+    assert diff(reference, run).fault[0] == "h3"

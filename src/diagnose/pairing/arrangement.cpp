@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <cmath>
-#include <utility>
 
 #include "core/format.hpp"
 #include "kernelscope/kernel/integer.hpp"
@@ -18,10 +17,13 @@ int squeezed_axis(const dims& shape, int axis) {
   return static_cast<int>(std::count_if(shape.begin(), shape.begin() + axis, [](auto length) { return length != 1; }));
 }
 
-/// Whether trimming would throw away all but the first rank's shard. That would pass replicas that disagree.
-bool drops_ranks(const piece& run, const spread& how, const dims& whole, const shape_fit& fit) {
+/// Whether trimming would throw away ranks that could be replicas of the others. That would pass any that disagree.
+bool drops_replicas(const piece& run, const spread& how, const dims& whole, const shape_fit& fit) {
   if (how.kind != spread_kind::split || !fit.pads()) return false;
-  return whole[how.axis] == 1 || fit.kept[squeezed_axis(whole, how.axis)] <= run.copies[0].shape()[how.axis];
+  if (whole[how.axis] == 1) return true;
+  const std::int64_t shard = std::max<std::int64_t>(run.copies[0].shape()[how.axis], 1);
+  const auto kept = static_cast<std::size_t>(ceil_div(fit.kept[squeezed_axis(whole, how.axis)], shard));
+  return kept == 1 || (kept < how.ways && how.ways % kept == 0 && run.has_equal_shapes());
 }
 
 /// What `how` trims from the end of the joined shards may instead lie at the end of each.
@@ -29,20 +31,31 @@ void add_padded_shards(const piece& run, const dims& whole, arrangement how, std
   if (how.run.kind != spread_kind::split || !how.fit.pads() || !how.run.sections.empty() || !run.has_equal_shapes())
     return;
   const int axis = squeezed_axis(whole, how.run.axis);
-  const std::int64_t kept = how.fit.kept[axis];
-  if (kept == how.fit.padded[axis] || std::cmp_less(kept, how.run.ways)) return;
+  const std::int64_t kept = how.fit.kept[axis], ways = static_cast<std::int64_t>(how.run.ways);
+  // Shards that are each large enough for the whole could be replicas.
+  if (kept == how.fit.padded[axis] || kept < ways || run.copies[0].size() >= element_count(how.fit.kept)) return;
   how.run.unpadded = how.fit.padded[axis] = kept;
-  found.push_back(std::move(how));
+  found.push_back(how);
+  how.run.last_is_short = true;
+  if (round_up(kept, ways) - kept > 1 && ceil_div(kept, ways) < run.copies[0].shape()[how.run.axis])
+    found.push_back(how);
+}
+
+bool needs_reshape(const piece& reference, const piece& run, const arrangement& how) {
+  return squeezed(assembled_shape(run, how.run)) != squeezed(assembled_shape(reference, how.reference));
 }
 
 void add_grids(const piece& reference, const piece& run, std::vector<arrangement>& found) {
+  std::vector<arrangement> grids;
   for (const spread& of_run : grids_of(run)) {
     for (const spread& of_reference : spreads_of(reference)) {
       if (!of_reference.sections.empty()) continue;
       const auto fits = shape_fits(assembled_shape(run, of_run), assembled_shape(reference, of_reference));
-      if (!fits.empty() && !fits[0].pads() && !fits[0].irregular) found.push_back({of_reference, of_run, fits[0]});
+      if (!fits.empty() && !fits[0].pads() && !fits[0].irregular) grids.push_back({of_reference, of_run, fits[0]});
     }
   }
+  std::ranges::stable_partition(grids, [&](const arrangement& how) { return !needs_reshape(reference, run, how); });
+  found.insert(found.end(), grids.begin(), grids.end());
 }
 
 void add_incomplete(const dims& target, const piece& run, std::vector<arrangement>& found) {
@@ -78,8 +91,9 @@ bool is_declared(const spread& how, const piece& run, const declared_layout& dec
 
 std::string arrangement::key() const {
   const auto spread_key = [](const spread& how) {
-    return formatted("{} {} {} {} {} {} {} {}", static_cast<int>(how.kind), how.axis, how.ways, how.strided,
-                     to_string(how.sections), how.repeats, how.group_axis.value_or(-1), how.unpadded.has_value());
+    return formatted("{} {} {} {} {} {} {} {} {}", static_cast<int>(how.kind), how.axis, how.ways, how.strided,
+                     to_string(how.sections), how.repeats, how.group_axis.value_or(-1), how.unpadded.has_value(),
+                     how.last_is_short);
   };
   std::string trimmed;
   for (int axis = 0; axis < fit.kept.size(); ++axis) trimmed += fit.kept[axis] < fit.padded[axis] ? 'p' : '-';
@@ -114,14 +128,15 @@ std::vector<arrangement> arrangements_of(const piece& reference, const piece& ru
         if (exact && (fit.pads() || fit.transposes() || fit.irregular)) continue;
         // A reference of several ranks could be one shard, with the run's other shards taken for padding.
         if (fit.pads() && reference.copies.size() > 1 && 2 * element_count(target) <= element_count(whole)) continue;
-        if (!drops_ranks(run, of_run, whole, fit)) found.push_back({of_reference, of_run, fit});
+        if (!drops_replicas(run, of_run, whole, fit)) found.push_back({of_reference, of_run, fit});
         add_padded_shards(run, whole, {of_reference, of_run, fit}, found);
       }
     }
   }
   const auto is_plain = [](const arrangement& how) { return !how.pads() && !how.fit.irregular; };
-  const auto is_usual = [&](const arrangement& how) { return is_plain(how) && !how.fit.transposes(); };
-  if (!declared.spread && std::ranges::none_of(found, is_usual)) add_grids(reference, run, found);
+  const auto fits_as_it_is = [&](const arrangement& how) { return !how.pads() && !needs_reshape(reference, run, how); };
+  if (!declared.spread && run.copies.size() > 1 && std::ranges::none_of(found, fits_as_it_is))
+    add_grids(reference, run, found);
   if (reference.copies.size() == 1 && std::ranges::none_of(found, is_plain)) {
     add_incomplete(reference.copies[0].shape(), run, found);
   }

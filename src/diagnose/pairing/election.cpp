@@ -18,6 +18,9 @@ bool clearly_beats(const likeness& a, const likeness& b) {
 
 bool is_decisive(const std::vector<ballot_option>& options, std::size_t choice) {
   const ballot_option& chosen = options[choice];
+  // Layouts that fit as well are the same one, or ignore values that repeat. If those kept the right tensors from
+  // voting, a wrong one could take a layout that ignores its fault.
+  if (chosen.match.telling && chosen.match.distance < close_distance) return true;
   return chosen.match.agrees() && std::ranges::all_of(options, [&](const ballot_option& other) {
            return other.key == chosen.key || clearly_beats(chosen.match, other.match);
          });

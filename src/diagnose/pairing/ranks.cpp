@@ -31,8 +31,11 @@ bool is_grid(const piece& tensor, int axis, std::size_t ways, int group_axis) {
 
 lazy_tensor without_padding(const lazy_tensor& shard, const spread& how, std::size_t number) {
   if (!how.unpadded) return shard;
-  const auto ways = static_cast<std::int64_t>(how.ways);
-  return shard.sliced(how.axis, 0, ceil_div(*how.unpadded - static_cast<std::int64_t>(number), ways));
+  const auto ways = static_cast<std::int64_t>(how.ways), before = static_cast<std::int64_t>(number);
+  const std::int64_t longest = ceil_div(*how.unpadded, ways);
+  return shard.sliced(how.axis, 0,
+                      how.last_is_short ? std::clamp<std::int64_t>(*how.unpadded - before * longest, 0, longest)
+                                        : ceil_div(*how.unpadded - before, ways));
 }
 
 /// Gate and up, or Q with K and V that have a whole fraction of its heads.

@@ -40,8 +40,10 @@ struct spread {
   std::size_t repeats = 1;
   /// For a grid of shards: the groups of `ways` neighbouring ranks are not replicas, but shards along this axis.
   std::optional<int> group_axis;
-  /// For shards that are each padded: the length of `axis` without padding, which they share out evenly.
+  /// For shards that are each padded: the length of `axis` without padding.
   std::optional<std::int64_t> unpadded;
+  /// Whether those shards are cut as by `torch.chunk`. Otherwise their lengths differ by one at most.
+  bool last_is_short = false;
 
   bool is_incomplete(const piece& tensor) const { return ways > tensor.copies.size(); }
   /// Empty for a tensor on one rank.

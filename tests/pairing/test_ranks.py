@@ -294,3 +294,10 @@ def test_one_layer_may_not_have_a_grid_of_its_own(diff, normal, shape):
     assert "reshaped" not in diff(reference, run).tensor("h3")["pairing_detail"]
     run[1]["h3"], run[2]["h3"] = run[2]["h3"], run[1]["h3"]
     assert diff(reference, run).fault[0] == "h3"
+
+
+@pytest.mark.parametrize("width", [100, 101])
+def test_one_token_in_a_padded_batch_of_shards(diff, normal, width):
+    x = normal(1, width)
+    padded = np.pad(x, [(0, 15), (0, -width % 4)])
+    assert diff({"x": x}, [{"x": shard} for shard in np.hsplit(padded, 4)])["ok"]

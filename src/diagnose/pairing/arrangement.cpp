@@ -32,8 +32,8 @@ void add_padded_shards(const piece& run, const dims& whole, arrangement how, std
     return;
   const int axis = squeezed_axis(whole, how.run.axis);
   const std::int64_t kept = how.fit.kept[axis], ways = static_cast<std::int64_t>(how.run.ways);
-  // Shards that are each large enough for the whole could be replicas.
-  if (kept == how.fit.padded[axis] || kept < ways || run.copies[0].size() >= element_count(how.fit.kept)) return;
+  // Shards that are each long enough for the whole could be replicas.
+  if (kept == how.fit.padded[axis] || kept < ways || kept <= run.copies[0].shape()[how.run.axis]) return;
   how.run.unpadded = how.fit.padded[axis] = kept;
   found.push_back(how);
   how.run.last_is_short = true;
@@ -189,6 +189,12 @@ std::optional<likeness> try_arrangement(const piece& reference, const piece& run
     return std::nullopt;
   }
   const arranged tensors = arrange(reference, run, how);
+  // Pieces of padded replicas can make up a reference whose values repeat, and would leave the rest unchecked.
+  if (how.run.kind == spread_kind::split && how.pads() && run.has_equal_shapes() &&
+      run.copies[0].size() >= tensors.reference.size() && are_replicas(run.copies.front(), run.copies[1]) &&
+      are_replicas(run.copies.front(), run.copies.back())) {
+    return std::nullopt;
+  }
   if (how.run.kind == spread_kind::summed) {
     const auto term = [&](std::size_t copy) { return how.fit.apply(run.copies[copy], tensors.reference.shape()); };
     // One faulty replica spoils at most two of these three comparisons.

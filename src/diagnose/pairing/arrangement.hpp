@@ -54,8 +54,8 @@ arranged arrange(const piece& reference, const piece& run, const arrangement& ho
 /// may be one rank's shard of something larger.
 enum class replicas_judged : std::uint8_t { by_best, on_average };
 
-/// Nothing if the copies rule the arrangement out: equal copies are not partial sums, and a reference's replicas
-/// agree.
+/// Nothing if the copies rule the arrangement out: equal copies are neither partial sums nor padded shards, and a
+/// reference's replicas agree.
 std::optional<likeness> try_arrangement(const piece& reference, const piece& run, const arrangement& how,
                                         replicas_judged judged, open_tensors& files);
 

@@ -51,11 +51,11 @@ constexpr double most_noise = 0.25;
 constexpr double least_swell = 4;
 constexpr int swell_reach = 8;
 
-/// Whether the error is mostly a factor or an offset, which amplified noise is not. A rounded constant or weight does
-/// give one, of about one rounding.
+/// Whether the error is mostly a factor or an offset, which amplified noise is not. The untraced operations before a
+/// tensor that occurs once may give one of about a rounding, from a rounded constant or weight.
 bool is_systematic(const observation& seen) {
   const statistics& levels = seen.measured.levels;
-  const double rounding = 1.25 * seen.format.roundoff;
+  const double rounding = seen.role_count == 1 ? 1.25 * seen.format.roundoff : 0;
   return seen.measured.nonzero >= 16 && (levels[gain] > std::max(0.75 * levels[bulk], rounding) ||
                                          levels[offset] > std::max(0.85 * levels[bulk], rounding));
 }

@@ -52,7 +52,7 @@ SUITES = (
     Suite("quantised", "TF32, int8, int4, fp8 in some layers", "situations.write_quantised"),
     Suite("even_noise", "A bug of fp8's size, declared or with a baseline", "situations.write_even_noise"),
     Suite("subtle", "Faults of 3 to 10 times the noise", "situations.write_subtle"),
-    Suite("experts", "Mixture of experts", "situations.write_experts"),
+    Suite("experts", "Mixture of experts", "situations.write_experts", (3301,)),
     Suite("tiny", "Tensors of a few dozen elements", "tiny.write_tiny"),
     Suite("generation", "distilgpt2 generating with a KV cache", "generation.write_generation"),
     Suite("sparse_traces", "Trained models, traced in other ways", "trained.write_sparse_traces"),

@@ -49,12 +49,13 @@ std::optional<diff_note> divergence::follow(std::int64_t position, double limit)
     router_ = tie->position;
     among_experts_ = true;
   }
-  return diff_note{
-      "near_tie", pairs_[tie->position].run_name,
-      formatted("Rounding flips a near-tie for the top {} in row{} {} of {}, which changes {}. {}", tie->k,
-                rows.size() == 1 ? "" : "s", index_ranges(rows), tie->tokens.members.size(), pairs_[position].run_name,
-                all_sequences_ ? "From here the runs follow different tokens: feed both the same ones to check more."
-                               : "Those rows are set aside, and the others are still checked.")};
+  const char* sequel = "Those rows are set aside, and the others are still checked.";
+  if (!tie->ends_step) sequel = "Those rows are set aside. Their error leaks, so the others are held to wider limits.";
+  if (all_sequences_) sequel = "From here the runs follow different tokens: feed both the same ones to check more.";
+  return diff_note{"near_tie", pairs_[tie->position].run_name,
+                   formatted("Rounding flips a near-tie for the top {} in row{} {} of {}, which changes {}. {}", tie->k,
+                             rows.size() == 1 ? "" : "s", index_ranges(rows), tie->tokens.members.size(),
+                             pairs_[position].run_name, sequel)};
 }
 
 }  // namespace kernelscope::diagnose

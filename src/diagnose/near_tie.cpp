@@ -152,17 +152,18 @@ std::optional<near_tie> explain_tokens(const scores& from, const std::vector<dou
   std::vector<near_tie> ties(most, {0, 0, {from.shape, std::vector<bool>(errors.size())}});
   std::vector<std::int64_t> unexplained(most), harmless(most), doubtful(most);
   std::int64_t wrong = 0, live = 0;
+  // Noise alone takes the odd token past the limit. One that is slight beside the flip stays in, and is judged as ever.
+  const double slight = std::clamp(std::ranges::max(errors) / 3, limit, 2 * limit);
   for (std::int64_t token = 0; token < from.tokens(); ++token) {
     if (gone.holds(token * from.choices)) continue;
     const std::vector<double> margins = from.margins(token, most);
-    const bool is_wrong = errors[token] > limit;
-    wrong += is_wrong ? 1 : 0;
+    wrong += errors[token] > slight ? 1 : 0;
     ++live;
     for (std::int64_t k = 0; k < most; ++k) {
-      unexplained[k] += is_wrong && margins[k] >= doubtful_margin ? 1 : 0;
+      unexplained[k] += errors[token] > slight && margins[k] >= doubtful_margin ? 1 : 0;
       doubtful[k] += margins[k] < doubtful_margin ? 1 : 0;
       harmless[k] += errors[token] < limit / 3 && margins[k] < -doubtful_margin ? 1 : 0;
-      ties[k].tokens.members[token] = is_wrong || (margins[k] < doubtful_margin && errors[token] > limit / 2);
+      ties[k].tokens.members[token] = margins[k] < doubtful_margin && errors[token] > limit / 2;
     }
   }
   for (std::int64_t k = 0; k < most; ++k) {

@@ -327,3 +327,17 @@ def test_an_activation_may_expose_the_noise_of_a_large_channel(diff, rng):
     assert diff(reference, run)["ok"]
     run["relu"][5, 10] += 5
     assert diff(reference, run)["first_fault"]["name"] == "relu"
+
+
+@pytest.mark.parametrize(("other_error", "is_fault"), [(0.02, False), (0.15, True)])
+def test_a_noisy_token_does_not_spoil_a_flip_and_a_wrong_one_does(diff, rng, other_error, is_fault):
+    scores = np.tile(np.arange(8.0), (64, 1))
+    scores[5, 6] = 7 - 1e-4
+    reference = {"x": rng.normal(size=(64, 128)), "router": scores, "mixed": rng.normal(size=(64, 128))}
+    run = reference | {"mixed": reference["mixed"] + rng.normal(0, 0.004, (64, 128))}
+    run["mixed"][5] = rng.normal(size=128)
+    run["mixed"][20] += rng.normal(0, other_error, 128)
+    report = diff(reference, stored_as(run, bfloat16))
+    assert report["ok"] != is_fault
+    if not is_fault:
+        assert "in row 5 of 64" in notes(report, "near_tie")[0]["text"]

@@ -96,17 +96,20 @@ std::optional<near_tie> explain_indices(const scores& from, const operands& indi
   const std::int64_t tokens = from.tokens();
   if (indices.size % tokens != 0 || indices.size / tokens > from.choices) return std::nullopt;
   near_tie tie{0, indices.size / tokens, {from.shape, std::vector<bool>(tokens)}};
-  for (std::int64_t i = 0; i < indices.size; ++i) {
-    const double a = decode(indices.reference.type, indices.reference.code_at(i));
-    const double b = decode(indices.run.type, indices.run.code_at(i));
-    if (a == b || indices.excluded.holds(i)) continue;
-    if (!(std::min(a, b) >= 0 && std::max(a, b) < static_cast<double>(from.choices))) return std::nullopt;
-    const auto first = static_cast<std::int64_t>(a), second = static_cast<std::int64_t>(b), token = i / tie.k;
+  for (std::int64_t token = 0; token < tokens; ++token) {
     const float* xs = &from.x[token * from.choices];
-    const double moved = from.moved(token, second) + largest_move(from, indices, token, tie.k);
-    const double rounding = 2 * doubtful_margin * from.roundoff * std::abs(xs[first]);
-    if (!(std::abs(xs[first] - xs[second]) <= 2 * moved + rounding)) return std::nullopt;
-    tie.tokens.members[token] = true;
+    const double largest = largest_move(from, indices, token, tie.k);
+    for (std::int64_t i = token * tie.k; i < (token + 1) * tie.k; ++i) {
+      const double a = decode(indices.reference.type, indices.reference.code_at(i));
+      const double b = decode(indices.run.type, indices.run.code_at(i));
+      if (a == b || indices.excluded.holds(i)) continue;
+      if (!(std::min(a, b) >= 0 && std::max(a, b) < static_cast<double>(from.choices))) return std::nullopt;
+      const auto first = static_cast<std::int64_t>(a), second = static_cast<std::int64_t>(b);
+      const double moved = from.moved(token, second) + largest;
+      const double rounding = 2 * doubtful_margin * from.roundoff * std::abs(xs[first]);
+      if (!(std::abs(xs[first] - xs[second]) <= 2 * moved + rounding)) return std::nullopt;
+      tie.tokens.members[token] = true;
+    }
   }
   return tie;
 }
@@ -125,9 +128,9 @@ bool names_a_loser(const scores& from, const operands& indices) {
       if (!(choice >= 0 && choice < static_cast<double>(from.choices))) return INFINITY;
       return last - from.x[token * from.choices + static_cast<std::int64_t>(choice)];
     };
+    const double moved = 4 * largest_move(from, indices, token, k);
     for (std::int64_t i = token * k; i < (token + 1) * k; ++i) {
       if (shortfall(indices.reference, i) > rounding) return false;
-      const double moved = 4 * largest_move(from, indices, token, k);
       found = found || (!indices.excluded.holds(i) && shortfall(indices.run, i) > moved + rounding);
     }
   }

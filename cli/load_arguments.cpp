@@ -4,7 +4,7 @@
 #include "command.hpp"
 #include "core/format.hpp"
 #include "core/text.hpp"
-#include "ops/list_text.hpp"
+#include "print/list_text.hpp"
 
 namespace kernelscope::cli {
 namespace {

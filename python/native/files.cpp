@@ -5,7 +5,7 @@
 #include "kernelscope/diff.hpp"
 #include "kernelscope/load.hpp"
 #include "kernelscope/trace.hpp"
-#include "ops/switches.hpp"
+#include "print/switches.hpp"
 
 namespace kernelscope::python {
 namespace {

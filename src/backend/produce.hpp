@@ -2,25 +2,26 @@
 
 #include <variant>
 
-#include "backend/recipes/conversion.hpp"
-#include "backend/recipes/dequantization.hpp"
-#include "backend/recipes/filling.hpp"
+#include "backend/elementwise_ops/conversion.hpp"
+#include "backend/elementwise_ops/dequantization.hpp"
+#include "backend/elementwise_ops/filling.hpp"
 #include "kernelscope/stream.hpp"
 
 namespace kernelscope {
 
 /// How to work out each element of a result: `code(dtype, flat index)`, the same function on host and device. Each
-/// recipe is one kernel for all dtypes. Only conversion has faster ones beside it.
-using recipe = std::variant<recipes::conversion, recipes::split_sum, recipes::page_walk, recipes::constant,
-                            recipes::uniform, recipes::normal, recipes::block_product, recipes::int4_product>;
+/// operation is one kernel for all dtypes. Only conversion has faster ones beside it.
+using elementwise_op = std::variant<elementwise_ops::conversion, elementwise_ops::split_sum, elementwise_ops::page_walk,
+                                    elementwise_ops::constant, elementwise_ops::uniform, elementwise_ops::normal,
+                                    elementwise_ops::block_product, elementwise_ops::int4_product>;
 
 namespace cpu {
-void produce(const layout& destination, const recipe& elements);
+void produce(const layout& destination, const elementwise_op& elements);
 }
 
 namespace gpu {
 /// Enqueues the work on the current device.
-void produce(const layout& destination, const recipe& elements, stream on);
+void produce(const layout& destination, const elementwise_op& elements, stream on);
 }  // namespace gpu
 
 }  // namespace kernelscope

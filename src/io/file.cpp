@@ -3,11 +3,11 @@
 #include <algorithm>
 #include <array>
 
+#include "io/dumps/trace_folder.hpp"
+#include "io/formats/readers.hpp"
 #include "io/path.hpp"
-#include "io/readers.hpp"
 #include "io/refusal.hpp"
 #include "io/stored_array.hpp"
-#include "io/trace_folder.hpp"
 
 namespace kernelscope::io {
 namespace {

@@ -1,12 +1,12 @@
 #include "kernelscope/load.hpp"
 
+#include "io/dumps/folder.hpp"
+#include "io/dumps/layout.hpp"
+#include "io/dumps/listing.hpp"
+#include "io/dumps/trace_folder.hpp"
 #include "io/file.hpp"
-#include "io/folder.hpp"
-#include "io/layouts/layout.hpp"
-#include "io/listing.hpp"
 #include "io/path.hpp"
 #include "io/refusal.hpp"
-#include "io/trace_folder.hpp"
 
 namespace kernelscope {
 

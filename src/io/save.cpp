@@ -5,12 +5,12 @@
 
 #include "backend/host_pieces.hpp"
 #include "backend/placement.hpp"
+#include "io/formats/npy.hpp"
+#include "io/formats/safetensors.hpp"
 #include "io/json.hpp"
-#include "io/npy.hpp"
 #include "io/output_file.hpp"
 #include "io/path.hpp"
 #include "io/refusal.hpp"
-#include "io/safetensors.hpp"
 
 namespace kernelscope {
 namespace {

@@ -3,7 +3,7 @@
 #include "core/format.hpp"
 #include "core/text.hpp"
 #include "kernelscope/profile.hpp"
-#include "ops/columns.hpp"
+#include "print/columns.hpp"
 #include "report/units.hpp"
 
 namespace kernelscope {

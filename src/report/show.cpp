@@ -5,7 +5,7 @@
 
 #include "core/format.hpp"
 #include "core/text.hpp"
-#include "io/trace_folder.hpp"
+#include "io/dumps/trace_folder.hpp"
 
 namespace kernelscope::report {
 namespace {

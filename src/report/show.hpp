@@ -7,9 +7,9 @@
 
 #include "kernelscope/load.hpp"
 #include "kernelscope/print.hpp"
-#include "ops/distribution.hpp"
-#include "ops/excerpt.hpp"
-#include "ops/switches.hpp"
+#include "print/excerpt.hpp"
+#include "print/switches.hpp"
+#include "tensor/distribution.hpp"
 
 namespace kernelscope::report {
 

@@ -6,7 +6,7 @@
 #include "core/format.hpp"
 #include "core/layout.hpp"
 #include "core/text.hpp"
-#include "ops/columns.hpp"
+#include "print/columns.hpp"
 #include "report/text_grid.hpp"
 
 namespace kernelscope::report {

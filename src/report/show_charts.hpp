@@ -3,7 +3,7 @@
 #include <string>
 #include <vector>
 
-#include "ops/distribution.hpp"
+#include "tensor/distribution.hpp"
 
 namespace kernelscope::report {
 

@@ -3,11 +3,11 @@
 
 #include "core/format.hpp"
 #include "core/text.hpp"
-#include "io/trace_format.hpp"
-#include "ops/columns.hpp"
+#include "print/columns.hpp"
 #include "report/show.hpp"
 #include "report/show_charts.hpp"
 #include "report/text_grid.hpp"
+#include "trace/format/trace_format.hpp"
 
 namespace kernelscope::report {
 namespace {

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "ops/columns.hpp"
+#include "print/columns.hpp"
 
 namespace kernelscope::report {
 namespace {

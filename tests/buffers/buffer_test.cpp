@@ -4,7 +4,7 @@
 #include <cmath>
 #include <map>
 
-#include "backend/recipes/filling.hpp"
+#include "backend/elementwise_ops/filling.hpp"
 #include "buffers/samples.hpp"
 #include "kernelscope/compare.hpp"
 #include "kernelscope/fill.hpp"
@@ -80,7 +80,7 @@ TEST(fill, draws_from_the_distribution_asked_for) {
   EXPECT_LT(distance_from(values_of(out), [](double x) { return std::erfc((3 - x) / 2 / std::sqrt(2.0)) / 2; }), 1.95);
   for (int step = 1; step < 1000; ++step) {
     const double x = std::pow(0.93, step);
-    EXPECT_NEAR(ks::recipes::reproducible_log(x), std::log(x), 1e-13);
+    EXPECT_NEAR(ks::elementwise_ops::reproducible_log(x), std::log(x), 1e-13);
   }
 }
 

@@ -4,7 +4,7 @@
 #include <cmath>
 #include <numeric>
 
-#include "backend/recipes/in_range.hpp"
+#include "backend/elementwise_ops/in_range.hpp"
 #include "buffers/samples.hpp"
 #include "kernelscope/fill.hpp"
 #include "kernelscope/narrow_float.hpp"
@@ -84,16 +84,16 @@ TEST(convert, to_e8m0_ties_go_up) {
 
 template <dtype Type>
 void expect_fast_codec_agrees() {
-  const float largest = ks::recipes::largest_value(Type);
+  const float largest = ks::elementwise_ops::largest_value(Type);
   for (std::uint32_t code = 0; code >> ks::info(Type).bits == 0; ++code) {
     const auto value = static_cast<float>(ks::decode(Type, code)),
                next = static_cast<float>(ks::decode(Type, code + 1));
-    const float fast = ks::recipes::decode_finite<Type>(code);
+    const float fast = ks::elementwise_ops::decode_finite<Type>(code);
     ASSERT_TRUE(std::isfinite(value) ? fast == value : !(std::abs(fast) <= largest)) << code;
     if (!std::isfinite(value) || !std::isfinite(next)) continue;
     const float tie = value / 2 + next / 2;
     for (const float input : {value, std::nextafter(tie, value), tie, std::nextafter(tie, next)}) {
-      ASSERT_EQ(ks::recipes::encode_in_range<Type>(input), ks::encode(Type, input)) << input;
+      ASSERT_EQ(ks::elementwise_ops::encode_in_range<Type>(input), ks::encode(Type, input)) << input;
     }
   }
 }

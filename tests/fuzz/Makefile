@@ -7,7 +7,7 @@ OPTIMIZE ?= -O0
 
 FLAGS := -std=c++20 $(OPTIMIZE) -gline-tables-only -Iinclude -Isrc -D_GLIBCXX_ASSERTIONS \
          -fsanitize=address,undefined,fuzzer-no-link -fno-sanitize-recover=all
-SOURCES := $(filter-out src/io/save.cpp src/io/output_file.cpp,$(wildcard src/io/*.cpp src/io/*/*.cpp)) \
+SOURCES := $(filter-out src/io/save.cpp src/io/output_file.cpp,$(shell find src/io src/trace/format -name "*.cpp")) \
            $(wildcard src/core/*.cpp) src/backend/cpu/parallel.cpp tests/fuzz/fuzz_readers.cpp
 OBJECTS := $(SOURCES:%.cpp=$(OUT)/%.o)
 

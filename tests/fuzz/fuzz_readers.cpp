@@ -7,11 +7,11 @@
 
 #include "core/layout.hpp"
 #include "core/text.hpp"
+#include "io/dumps/layout.hpp"
+#include "io/dumps/shard_index.hpp"
+#include "io/dumps/trace_folder.hpp"
 #include "io/file.hpp"
-#include "io/layouts/layout.hpp"
-#include "io/readers.hpp"
-#include "io/shard_index.hpp"
-#include "io/trace_folder.hpp"
+#include "io/formats/readers.hpp"
 #include "kernelscope/error.hpp"
 
 namespace {

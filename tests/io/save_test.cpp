@@ -6,7 +6,7 @@
 #include <cstdlib>
 
 #include "core/layout.hpp"
-#include "io/listing.hpp"
+#include "io/dumps/listing.hpp"
 #include "kernelscope/load.hpp"
 #include "support/expect_error.hpp"
 

@@ -4,11 +4,11 @@
 #include <random>
 #include <vector>
 
+#include "kernel_log/records.hpp"
 #include "kernelscope/kernel/log_record.hpp"
 #include "kernelscope/kernel/print.hpp"
 #include "kernelscope/kernel_log.hpp"
 #include "kernelscope/narrow_float.hpp"
-#include "ops/log/records.hpp"
 #include "support/expect_error.hpp"
 
 namespace {

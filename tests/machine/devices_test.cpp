@@ -3,7 +3,7 @@
 #include <fstream>
 
 #include "kernelscope/topology.hpp"
-#include "ops/machine/system_memory.hpp"
+#include "machine/system_memory.hpp"
 #include "support/expect_error.hpp"
 
 namespace {

@@ -6,9 +6,9 @@
 #include <sstream>
 
 #include "kernelscope/machine.hpp"
-#include "ops/benchmark/throttle_watch.hpp"
-#include "ops/machine/survey.hpp"
+#include "machine/survey.hpp"
 #include "support/expect_error.hpp"
+#include "timing/benchmark/throttle_watch.hpp"
 
 namespace {
 

@@ -1,4 +1,4 @@
-#include "ops/switches.hpp"
+#include "print/switches.hpp"
 
 #include <unistd.h>
 

@@ -4,17 +4,30 @@ from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[2]
 
-# A folder may use itself and those of a lower level. ops and io are one layer; trace and diagnose never meet.
-LEVELS = {"core": 0, "kernel": 1, "backend": 2, "ops": 3, "io": 3, "trace": 4, "diagnose": 4, "report": 5, "cli": 6}
+# A folder may use itself and those of a lower level. The recorder and diff meet only in the trace format.
+LEVELS = [
+    "core",
+    "kernel trace/format",
+    "backend",
+    "tensor machine",
+    "print kernel_log timing io",
+    "trace diff",
+    "report",
+    "cli",
+]
+LEVEL_OF = {layer: level for level, layers in enumerate(LEVELS) for layer in layers.split()}
 PUBLIC_HEADERS = {
     "core": "codec dims dtype dtype_of error narrow_float scalar stream view",
     "kernel": "check kernel kernel_log",
     # The backend fills in the first's structs and reads the second's.
     "backend": "devices dequantize",
-    "ops": "benchmark buffer compare convert fill machine print profile summarize topology work",
+    "tensor": "buffer compare convert fill summarize",
+    "machine": "machine topology work",
+    "print": "print",
+    "timing": "benchmark profile",
     "io": "load save",
     "trace": "trace",
-    "diagnose": "diff",
+    "diff": "diff",
     "cli": "kernelscope testing",
 }
 
@@ -23,7 +36,7 @@ def layer_of(path):
     """For a path as an #include writes it."""
     parts = Path(path).parts
     if parts[0] != "kernelscope":
-        return parts[0] if parts[0] in LEVELS else None
+        return next((layer for layer in ("/".join(parts[:2]), parts[0]) if layer in LEVEL_OF), None)
     if parts[1] == "detail":
         return "core"
     if len(parts) > 2:
@@ -43,8 +56,7 @@ def includes():
 def test_each_layer_uses_only_those_below_it():
     checked = [(user, used) for user, used in includes() if layer_of(used) not in (None, layer_of(user))]
     assert len(checked) > 100
-    upward = [(user, used) for user, used in checked if LEVELS[layer_of(used)] >= LEVELS[layer_of(user)]]
-    assert [pair for pair in upward if set(map(layer_of, pair)) != {"ops", "io"}] == []
+    assert [(user, used) for user, used in checked if LEVEL_OF[layer_of(used)] >= LEVEL_OF[layer_of(user)]] == []
 
 
 def test_vendor_headers_stay_in_the_gpu_backend_and_the_kernel_layer():

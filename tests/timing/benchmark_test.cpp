@@ -5,11 +5,11 @@
 #include <random>
 #include <thread>
 
-#include "ops/benchmark/roofline.hpp"
-#include "ops/benchmark/sampling.hpp"
-#include "ops/benchmark/statistics.hpp"
 #include "report/units.hpp"
 #include "support/expect_error.hpp"
+#include "timing/benchmark/roofline.hpp"
+#include "timing/benchmark/sampling.hpp"
+#include "timing/benchmark/statistics.hpp"
 
 namespace {
 

@@ -9,10 +9,10 @@
 #include <thread>
 
 #include "kernelscope/devices.hpp"
-#include "ops/profile/biased_lock.hpp"
-#include "ops/profile/fast_clock.hpp"
-#include "ops/profile/histogram.hpp"
 #include "support/expect_error.hpp"
+#include "timing/profile/biased_lock.hpp"
+#include "timing/profile/fast_clock.hpp"
+#include "timing/profile/histogram.hpp"
 
 namespace {
 

@@ -5,8 +5,8 @@
 
 #include "backend/ring/send_digest.hpp"
 #include "kernelscope/narrow_float.hpp"
-#include "trace/ring_reader.hpp"
-#include "trace/sequencer.hpp"
+#include "trace/record/sequencer.hpp"
+#include "trace/ring/ring_reader.hpp"
 #include "trace/trace_fixture.hpp"
 
 // The kernels' own code, run by blocks of one host thread, against the real reader.

@@ -9,7 +9,7 @@
 #include <vector>
 
 #include "core/layout.hpp"
-#include "io/trace_folder.hpp"
+#include "io/dumps/trace_folder.hpp"
 #include "kernelscope/trace.hpp"
 
 namespace ks = kernelscope;

@@ -1,8 +1,8 @@
 #include <cmath>
 
-#include "io/safetensors.hpp"
+#include "io/formats/safetensors.hpp"
 #include "support/expect_error.hpp"
-#include "trace/archive.hpp"
+#include "trace/record/archive.hpp"
 #include "trace/trace_fixture.hpp"
 
 namespace {

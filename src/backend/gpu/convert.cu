@@ -1,7 +1,7 @@
+#include "backend/elementwise_ops/in_range.hpp"
+#include "backend/elementwise_ops/store.hpp"
 #include "backend/gpu/convert.hpp"
 #include "backend/gpu/vendor.hpp"
-#include "backend/recipes/in_range.hpp"
-#include "backend/recipes/store.hpp"
 
 namespace kernelscope::gpu {
 namespace {
@@ -34,8 +34,8 @@ __device__ __attribute__((noinline)) void convert_slowly(dtype from, dtype to, o
   const int bits = info(to).bits;
 #pragma unroll 1
   for (int i = 0; i < count; ++i) {
-    const std::uint64_t code = recipes::encode_result(to, decode(from, elements.code_at_offset(i)), rule);
-    recipes::store_code(static_cast<unsigned char*>(destination) + i * bits / 8, bits, code);
+    const std::uint64_t code = elementwise_ops::encode_result(to, decode(from, elements.code_at_offset(i)), rule);
+    elementwise_ops::store_code(static_cast<unsigned char*>(destination) + i * bits / 8, bits, code);
   }
 }
 
@@ -57,9 +57,9 @@ __global__ void __launch_bounds__(block_threads)
 #pragma unroll
     for (int i = 0; i < Vector::elements; ++i) {
       const int from_bit = i * Vector::from_bits, to_bit = i * Vector::to_bits;
-      const float value = recipes::decode_finite<From>(loaded[v].word[from_bit / 32] >> from_bit % 32);
+      const float value = elementwise_ops::decode_finite<From>(loaded[v].word[from_bit / 32] >> from_bit % 32);
       in_range &= __builtin_fabsf(value) <= limit;
-      result.word[to_bit / 32] |= recipes::encode_in_range<To>(value) << to_bit % 32;
+      result.word[to_bit / 32] |= elementwise_ops::encode_in_range<To>(value) << to_bit % 32;
     }
     if (in_range) {
       destination[v * block_threads] = result;
@@ -75,7 +75,7 @@ __global__ void __launch_bounds__(block_threads)
 }
 
 template <dtype From, dtype To>
-std::int64_t launch(const layout& destination, const recipes::conversion& elements, stream on) {
+std::int64_t launch(const layout& destination, const elementwise_ops::conversion& elements, stream on) {
   using vector = vector_of<From, To>;
   constexpr std::int64_t block_elements = std::int64_t{block_threads} * vectors_per_thread * vector::elements;
   const std::int64_t whole_blocks = destination.size / block_elements;
@@ -83,7 +83,7 @@ std::int64_t launch(const layout& destination, const recipes::conversion& elemen
   const auto from = reinterpret_cast<std::uintptr_t>(elements.source.data);
   const auto to = reinterpret_cast<std::uintptr_t>(destination.data);
   if (blocks == 0 || from % sizeof(typename vector::input) != 0 || to % sizeof(typename vector::output) != 0) return 0;
-  const float source_limit = recipes::largest_value(From), limit = recipes::largest_value(To);
+  const float source_limit = elementwise_ops::largest_value(From), limit = elementwise_ops::largest_value(To);
   convert_kernel<From, To><<<blocks, block_threads, 0, native(on)>>>(
       reinterpret_cast<const typename vector::input*>(from), reinterpret_cast<typename vector::output*>(to),
       source_limit < limit ? source_limit : limit, elements.rule);
@@ -92,10 +92,10 @@ std::int64_t launch(const layout& destination, const recipes::conversion& elemen
 }
 
 template <dtype From>
-std::int64_t launch_from(const layout& destination, const recipes::conversion& elements, stream on) {
+std::int64_t launch_from(const layout& destination, const elementwise_ops::conversion& elements, stream on) {
   return visit(destination.type, [&](auto to) -> std::int64_t {
     constexpr dtype To = decltype(to)::value;
-    if constexpr (recipes::has_fast_conversion(To) && From != To && info(From).bits + info(To).bits > 16) {
+    if constexpr (elementwise_ops::has_fast_conversion(To) && From != To && info(From).bits + info(To).bits > 16) {
       return launch<From, To>(destination, elements, on);
     } else {
       return 0;
@@ -105,10 +105,10 @@ std::int64_t launch_from(const layout& destination, const recipes::conversion& e
 
 }  // namespace
 
-std::int64_t convert_vectors(const layout& destination, const recipes::conversion& elements, stream on) {
+std::int64_t convert_vectors(const layout& destination, const elementwise_ops::conversion& elements, stream on) {
   if (!destination.is_contiguous() || !elements.source.is_contiguous()) return 0;
   return visit(elements.source.type, [&](auto from) -> std::int64_t {
-    if constexpr (recipes::has_fast_conversion(decltype(from)::value)) {
+    if constexpr (elementwise_ops::has_fast_conversion(decltype(from)::value)) {
       return launch_from<decltype(from)::value>(destination, elements, on);
     } else {
       return 0;

@@ -2,12 +2,12 @@
 
 #include <cstdint>
 
-#include "backend/recipes/conversion.hpp"
+#include "backend/elementwise_ops/conversion.hpp"
 #include "kernelscope/stream.hpp"
 
 namespace kernelscope::gpu {
 
 /// Enqueues as much of a conversion as vector accesses can do, and returns how many leading elements that is.
-std::int64_t convert_vectors(const layout& destination, const recipes::conversion& elements, stream on);
+std::int64_t convert_vectors(const layout& destination, const elementwise_ops::conversion& elements, stream on);
 
 }  // namespace kernelscope::gpu

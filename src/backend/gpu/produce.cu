@@ -1,8 +1,8 @@
+#include "backend/elementwise_ops/store.hpp"
 #include "backend/gpu/convert.hpp"
 #include "backend/gpu/vendor.hpp"
 #include "backend/pick.hpp"
 #include "backend/produce.hpp"
-#include "backend/recipes/store.hpp"
 #include "kernelscope/kernel/integer.hpp"
 
 namespace kernelscope::gpu {
@@ -16,12 +16,12 @@ unsigned blocks_for(std::int64_t units) {
   return static_cast<unsigned>(wanted < most_blocks ? wanted : most_blocks);
 }
 
-template <class Recipe>
+template <class Op>
 __global__ void __launch_bounds__(block_threads)
-    produce_kernel(const layout destination, const Recipe elements, std::int64_t first, std::int64_t end) {
+    produce_kernel(const layout destination, const Op elements, std::int64_t first, std::int64_t end) {
   const std::int64_t step = std::int64_t{gridDim.x} * block_threads;
   for (std::int64_t unit = first + std::int64_t{blockIdx.x} * block_threads + threadIdx.x; unit < end; unit += step) {
-    recipes::store_unit(destination, elements, unit);
+    elementwise_ops::store_unit(destination, elements, unit);
   }
 }
 
@@ -32,10 +32,10 @@ __global__ void pick_kernel(const layout source, std::int64_t* slots, int count)
 
 }  // namespace
 
-void produce(const layout& destination, const recipe& elements, stream on) {
-  const auto* conversion = std::get_if<recipes::conversion>(&elements);
+void produce(const layout& destination, const elementwise_op& elements, stream on) {
+  const auto* conversion = std::get_if<elementwise_ops::conversion>(&elements);
   const std::int64_t first = conversion != nullptr ? convert_vectors(destination, *conversion, on) : 0;
-  const std::int64_t end = recipes::unit_count(destination);
+  const std::int64_t end = elementwise_ops::unit_count(destination);
   if (first == end) return;
   const auto launch = [&](const auto& each) {
     produce_kernel<<<blocks_for(end - first), block_threads, 0, native(on)>>>(destination, each, first, end);

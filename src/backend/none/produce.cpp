@@ -5,7 +5,7 @@
 
 namespace kernelscope::gpu {
 
-void produce(const layout&, const recipe&, stream) { absent(); }
+void produce(const layout&, const elementwise_op&, stream) { absent(); }
 void pick(const layout&, std::int64_t*, int, stream) { absent(); }
 
 }  // namespace kernelscope::gpu

@@ -1,0 +1,118 @@
+#include "diff/align/pairing.hpp"
+
+#include <algorithm>
+#include <numeric>
+
+#include "core/format.hpp"
+#include "core/text.hpp"
+#include "diff/align/make_pair.hpp"
+#include "diff/align/rank_faults.hpp"
+#include "diff/match/stages.hpp"
+
+namespace kernelscope::diagnose {
+namespace match {
+namespace {
+
+void link_entries(matching& state, const pairing_options& options) {
+  if (!options.map_file.empty()) link_by_rules(state, options.map_file);
+  link_by_name(state);
+  link_by_normalised_name(state);
+  link_only_tensors(state);
+  if (options.exact || state.open_entries(run_side).empty() || state.open_entries(reference_side).empty()) return;
+  link_by_values(state);
+  link_by_order(state);
+  prune_guesses(state);
+}
+
+std::size_t position(const piece& tensor) {
+  return static_cast<std::size_t>(tensor.source - tensor.side->entries.data());
+}
+
+std::vector<std::size_t> execution_order(const std::vector<unit>& units, bool by_reference) {
+  std::vector<std::size_t> order(units.size());
+  std::iota(order.begin(), order.end(), 0);
+  std::ranges::stable_sort(order, {}, [&](std::size_t index) {
+    const unit& one = units[index];
+    // A reference of one pass cannot put the run's steps in order.
+    const bool by_step = !one.reference.side->is_stepped;
+    return by_reference ? std::tuple(by_step ? one.run.source->turn : 0, position(one.reference), position(one.run))
+                        : std::tuple(std::int64_t{0}, position(one.run), position(one.reference));
+  });
+  return order;
+}
+
+/// Ranks that left nothing are a fault even if every tensor that is there is right: a pipeline stage may be gone.
+void report_absent_ranks(const matching& state, pairing& result) {
+  const tensor_index& run = state.side(run_side);
+  if (run.absent_ranks.empty() || run.absent_ranks == state.side(reference_side).absent_ranks || result.pairs.empty())
+    return;
+  if (run.ranks_were_chosen) {
+    result.notes.push_back(formatted("only {} of {} can be checked, and a partial sum on a lone rank will look wrong",
+                                     ranks_text(run.ranks), counted(run.world_size(), "rank")));
+    return;
+  }
+  result.notes.push_back(formatted("{} left no tensors", ranks_text(run.absent_ranks)));
+  const auto says_so = [](const tensor_pair& pair) { return pair.fault && pair.fault->kind == "missing_rank"; };
+  if (std::ranges::any_of(result.pairs, says_so)) return;
+  auto after = std::ranges::find_if(result.pairs, [&](const auto& pair) { return pair.rank > run.absent_ranks[0]; });
+  if (after == result.pairs.end() || run.ranks.size() == 1) after = result.pairs.end() - 1;
+  if (!after->fault) after->fault = missing_rank_fault(run.absent_ranks, "nothing that ran there could be checked");
+}
+
+std::vector<unpaired_tensor> unpaired(const matching& state, std::size_t which, const std::vector<bool>& paired) {
+  std::vector<unpaired_tensor> tensors;
+  for (std::size_t index = 0; index < paired.size(); ++index) {
+    const stored_tensor& tensor = state.at(which, index).first();
+    if (!paired[index] && !state.is_ignored(which, index)) tensors.push_back({tensor.name, tensor.type, tensor.shape});
+  }
+  return tensors;
+}
+
+}  // namespace
+}  // namespace match
+
+const char* to_string(pair_method method) {
+  constexpr const char* names[] = {"map", "name", "normalised_name", "values", "role", "order", "only_tensor"};
+  return names[static_cast<int>(method)];
+}
+
+std::vector<int> ranks_holding(const tensor_pair& pair, const dims& begin, const dims& end) {
+  if (pair.rank) return {*pair.rank};
+  return pair.holders ? pair.holders(begin, end) : std::vector<int>();
+}
+
+pairing pair_tensors(const tensor_set& reference, const tensor_set& run, const pairing_options& options) {
+  using namespace match;
+  matching state(reference, run, options);
+  link_entries(state, options);
+  const std::vector<unit> units = cut_into_units(state);
+  const std::vector<chosen_arrangement> settled = choose_arrangements(state, units);
+
+  pairing result{.order_is_guess = !run.ordered && !reference.ordered,
+                 .ranks = std::max(state.side(run_side).world_size(), 1)};
+  result.pairs.reserve(units.size());
+  std::vector<bool> reference_paired(state.size(reference_side));
+  std::vector<bool> run_paired(state.size(run_side));
+  for (const std::size_t index : execution_order(units, !run.ordered && reference.ordered)) {
+    state.report_progress("checking ranks", result.pairs.size(), units.size());
+    std::optional<tensor_pair> pair = make_pair(units[index], settled[index], state.values());
+    if (!pair) continue;
+    result.pairs.push_back(std::move(*pair));
+    reference_paired[position(units[index].reference)] = true;
+    run_paired[position(units[index].run)] = true;
+  }
+  result.only_in_reference = unpaired(state, reference_side, reference_paired);
+  result.only_in_run = unpaired(state, run_side, run_paired);
+  result.partly_compared = std::move(state.partly_compared);
+  result.notes = std::move(state.notes);
+  if (result.pairs.size() < units.size()) {
+    result.notes.push_back(
+        formatted("{} stayed unpaired: summaries cannot be cut or joined, nor sums made without all "
+                  "their ranks",
+                  counted(std::ssize(units) - std::ssize(result.pairs), "tensor")));
+  }
+  report_absent_ranks(state, result);
+  return result;
+}
+
+}  // namespace kernelscope::diagnose

@@ -1,0 +1,75 @@
+#include "diff/layout/choose_layout.hpp"
+
+#include <algorithm>
+#include <map>
+#include <set>
+#include <unordered_map>
+
+namespace kernelscope::diagnose::match {
+namespace {
+
+using tally = std::map<std::string, std::set<std::size_t>>;
+
+bool clearly_beats(const sampled_distance& a, const sampled_distance& b) {
+  constexpr double share = 0.7;
+  constexpr double margin = 0.005;
+  return a.agrees() && a.distance + margin < share * b.distance;
+}
+
+bool is_decisive(const std::vector<layout_option>& options, std::size_t choice) {
+  const layout_option& chosen = options[choice];
+  // Layouts that fit as well are the same one, or ignore values that repeat. If those kept the right tensors from
+  // voting, a wrong one could take a layout that ignores its fault.
+  if (chosen.match.telling && chosen.match.distance < close_distance) return true;
+  return chosen.match.agrees() && std::ranges::all_of(options, [&](const layout_option& other) {
+           return other.key == chosen.key || clearly_beats(chosen.match, other.match);
+         });
+}
+
+std::size_t votes_for(const tally& votes, const std::string& key) {
+  const auto found = votes.find(key);
+  return found == votes.end() ? 0 : found->second.size();
+}
+
+outcome decide(const std::vector<layout_option>& options, const tally& votes) {
+  if (options.empty()) return {};
+  const std::size_t own = best_option(options);
+  const auto popular =
+      std::ranges::max_element(options, {}, [&](const layout_option& option) { return votes_for(votes, option.key); });
+  const std::size_t support = votes_for(votes, popular->key);
+  const auto usual = static_cast<std::size_t>(popular - options.begin());
+  if (support == 0 || popular->key == options[own].key) {
+    if (options[own].match.agrees()) return {own, basis::values};
+    return {own, support > 0 ? basis::role : basis::none};
+  }
+  if (!clearly_beats(options[own].match, popular->match)) {
+    return {usual, popular->match.agrees() ? basis::values : basis::role};
+  }
+  const bool alone = votes.size() == 2 && support >= 2 && votes_for(votes, options[own].key) == 1;
+  return alone ? outcome{usual, basis::role, own} : outcome{own, basis::values};
+}
+
+}  // namespace
+
+std::size_t best_option(const std::vector<layout_option>& options) {
+  const auto best = std::ranges::min_element(options, {}, [](const auto& option) { return option.match.distance; });
+  const auto first = std::ranges::find_if(options, [&](const layout_option& option) {
+    return !clearly_beats(best->match, option.match) && option.match.agrees() == best->match.agrees();
+  });
+  return static_cast<std::size_t>(first - options.begin());
+}
+
+std::vector<outcome> choose_layouts(const std::vector<layout_options>& candidates) {
+  std::unordered_map<std::string_view, tally> votes;
+  for (const layout_options& one : candidates) {
+    if (one.options.empty()) continue;
+    const std::size_t own = best_option(one.options);
+    if (is_decisive(one.options, own)) votes[one.role][one.options[own].key].insert(one.voter);
+  }
+  std::vector<outcome> outcomes;
+  outcomes.reserve(candidates.size());
+  for (const layout_options& one : candidates) outcomes.push_back(decide(one.options, votes[one.role]));
+  return outcomes;
+}
+
+}  // namespace kernelscope::diagnose::match

@@ -1,0 +1,109 @@
+#include "diff/layout/probe.hpp"
+
+#include <algorithm>
+
+namespace kernelscope::diagnose::match {
+namespace {
+
+/// No other layout can do usefully better, so the search ends.
+constexpr double settled_distance = 0.03;
+
+bool is_settled(const sampled_distance& match) { return match.telling && match.distance < settled_distance; }
+
+sampled_distance mean(const std::vector<sampled_distance>& matches) {
+  sampled_distance result{0, false};
+  for (const sampled_distance& match : matches) {
+    result.distance += match.distance / static_cast<double>(matches.size());
+    result.telling = result.telling || match.telling;
+  }
+  return result;
+}
+
+/// Cuts after a settled one are listed untried, so that a role can still vote for them.
+template <class Cut, class Measure>
+std::vector<layout_option> try_in_turn(const std::vector<Cut>& cuts, const Measure& measure_cut) {
+  std::vector<layout_option> options;
+  options.reserve(cuts.size());
+  bool settled = false;
+  for (const Cut& cut : cuts) {
+    options.push_back({cut.key(), settled ? sampled_distance{} : measure_cut(cut)});
+    settled = settled || is_settled(options.back().match);
+  }
+  return options;
+}
+
+}  // namespace
+
+tensor_group tensor_group::part(const fusion_cut& cut, std::size_t index) const {
+  if (run_is_whole()) return {{reference[index]}, {cut.part_of(run[0], index)}};
+  return {{cut.part_of(reference[0], index)}, {run[index]}};
+}
+
+std::pair<piece, piece> tensor_group::step(const step_cut& cut, std::size_t index) const {
+  if (run_has_steps()) return {cut.rows_of(pass(), index), steps()[index]};
+  return {steps()[index], cut.rows_of(pass(), index)};
+}
+
+sampled_distance probe::best(const piece& reference, const piece& run) {
+  sampled_distance result;
+  for (const arrangement& how : arrangements_of(reference, run, exact_)) {
+    const auto match = try_arrangement(reference, run, how, replicas_judged::on_average, files_);
+    if (match && match->distance < result.distance) result = *match;
+    if (is_settled(result)) break;
+  }
+  return result;
+}
+
+sampled_distance probe::best(const tensor_group& group) {
+  if (group.is_fused()) {
+    const std::vector<fusion_cut> cuts = fusion_cuts(group.whole(), group.parts());
+    if (cuts.empty()) return {};
+    return std::ranges::max(of_parts(group, cuts[best_option(options(group, cuts))]), {}, &sampled_distance::distance);
+  }
+  sampled_distance result = best(group.reference[0][0], group.run[0][0]);
+  if (is_settled(result)) return result;
+  for (const layout_option& option : options(group, cuts_into_steps(group))) {
+    if (option.match.distance < result.distance) result = option.match;
+  }
+  return result;
+}
+
+std::vector<sampled_distance> probe::of_parts(const tensor_group& group, const fusion_cut& cut) {
+  std::vector<sampled_distance> matches;
+  matches.reserve(group.parts().size());
+  for (std::size_t index = 0; index < group.parts().size(); ++index) matches.push_back(best(group.part(cut, index)));
+  return matches;
+}
+
+std::vector<step_cut> probe::cuts_into_steps(const tensor_group& group) const {
+  // A lone row is the last resort, and in exact mode none at all.
+  if (group.steps().size() == 1 && (exact_ || group.steps()[0].copies[0].size() >= group.pass().copies[0].size())) {
+    return {};
+  }
+  std::vector<step_cut> cuts = step_cuts(group.pass(), group.steps());
+  std::erase_if(cuts, [&](const step_cut& cut) {
+    const std::int64_t length = group.pass().copies[0].shape()[cut.axis];
+    return exact_ && (cut.start > 0 || cut.ends->back() != length);
+  });
+  return cuts;
+}
+
+std::vector<layout_option> probe::options(const tensor_group& group, const std::vector<fusion_cut>& cuts) {
+  return try_in_turn(cuts, [&](const fusion_cut& cut) { return mean(of_parts(group, cut)); });
+}
+
+std::vector<layout_option> probe::options(const tensor_group& group, const std::vector<step_cut>& cuts) {
+  return try_in_turn(cuts, [&](const step_cut& cut) {
+    // Later steps may follow a fault, or other sampled tokens, so the first steps decide.
+    std::vector<sampled_distance> matches;
+    for (std::size_t index = 0; index < std::min<std::size_t>(cut.steps(), 2); ++index) {
+      const auto [reference, run] = group.step(cut, index);
+      matches.push_back(best(reference, run));
+      if (!matches[0].agrees()) break;
+    }
+    const sampled_distance both = mean(matches);
+    return sampled_distance{0.5 * (both.distance + matches[0].distance), both.telling};
+  });
+}
+
+}  // namespace kernelscope::diagnose::match

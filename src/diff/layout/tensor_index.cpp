@@ -1,0 +1,149 @@
+#include "diff/layout/tensor_index.hpp"
+
+#include <algorithm>
+#include <list>
+#include <unordered_map>
+#include <unordered_set>
+#include <utility>
+
+#include "core/format.hpp"
+#include "core/name_table.hpp"
+#include "core/text.hpp"
+#include "diff/layout/names.hpp"
+#include "trace/format/trace_format.hpp"
+
+namespace kernelscope::diagnose::match {
+namespace {
+
+/// A damaged world size must not make a list of a billion absent ranks.
+constexpr std::int64_t most_ranks = 1 << 16;
+
+std::string step_key(const entry& tensor) {
+  return formatted("{} {} {}", tensor.step.value_or(-1), tensor.occurrence, tensor.stem);
+}
+
+bool holds_summary(const stored_tensor* tensor) {
+  const auto holds = tensor->attributes.find(io::trace_key::holds);
+  return holds != tensor->attributes.end() && holds->second == io::holds_summary;
+}
+
+/// The id of `key`, which gets an empty list in `groups` when it is new.
+std::size_t group_of(std::string_view key, name_table& ids, std::vector<std::vector<std::size_t>>& groups) {
+  const auto [number, is_new] = ids.add(key);
+  if (is_new) groups.emplace_back();
+  return number;
+}
+
+/// For each pattern of names, which of its numbers counts layers: the one that takes most values. In "h.3.ln_1" and
+/// "ln1-3" it is the 3.
+std::unordered_map<std::string, std::size_t> layer_positions(const std::vector<numbered_name>& names) {
+  std::unordered_map<std::string, std::vector<std::unordered_set<std::int64_t>>> values;
+  for (const numbered_name& name : names) {
+    if (name.numbers.size() < 2) continue;
+    auto& seen = values[name.pattern];
+    seen.resize(std::max(seen.size(), name.numbers.size()));
+    for (std::size_t index = 0; index < name.numbers.size(); ++index) seen[index].insert(name.numbers[index]);
+  }
+  std::unordered_map<std::string, std::size_t> positions;
+  for (const auto& [pattern, seen] : values) {
+    const auto most = std::ranges::max_element(seen, {}, [](const auto& numbers) { return numbers.size(); });
+    positions.emplace(pattern, most - seen.begin());
+  }
+  return positions;
+}
+
+}  // namespace
+
+std::optional<std::int64_t> number_attribute(const std::map<std::string, std::string>& attributes, const char* key) {
+  const auto found = attributes.find(key);
+  return found == attributes.end() ? std::nullopt : whole_number(found->second);
+}
+
+tensor_index::tensor_index(const tensor_set& set) : set(&set) {
+  merge_ranks();
+  assign_roles();
+  if (ranks.empty()) return;
+  std::string_view path = set.path;
+  path = path.substr(0, path.find_last_not_of('/') + 1);
+  ranks_were_chosen = set.attributes.contains(io::trace_metadata::ranks + io::trace_metadata::prefix.size()) ||
+                      io::rank_of_folder(path.substr(path.rfind('/') + 1)).has_value();
+  const std::int64_t stated = number_attribute(set.attributes, io::trace_key::world_size).value_or(0);
+  for (int rank = 0; rank < std::min(std::max<std::int64_t>(stated, ranks.back()), most_ranks); ++rank) {
+    if (!std::ranges::binary_search(ranks, rank)) absent_ranks.push_back(rank);
+  }
+}
+
+void tensor_index::merge_ranks() {
+  std::map<int, std::vector<const stored_tensor*>> by_rank;
+  for (const stored_tensor& tensor : set->tensors) by_rank[tensor.rank.value_or(-1)].push_back(&tensor);
+
+  std::list<entry> merged;
+  name_map<std::optional<std::list<entry>::iterator>> known;
+  for (const auto& [rank, tensors] : by_rank) {
+    if (rank >= 0) ranks.push_back(rank);
+    name_map<std::int64_t> occurrences;
+    // What only this rank has goes before the next tensor that it shares, or last. That chains pipeline stages.
+    std::list<entry> own;
+    for (const stored_tensor* tensor : tensors) {
+      entry fresh{{tensor}, io::traced_name(tensor->name), number_attribute(tensor->attributes, io::trace_key::step)};
+      fresh.occurrence = occurrences[step_key(fresh)]++;
+      if (by_rank.size() == 1) {
+        own.push_back(std::move(fresh));
+        continue;
+      }
+      if (auto& place = known[step_key(fresh)]) {
+        (*place)->copies.push_back(tensor);
+        merged.splice(*place, own);
+      } else {
+        place = own.insert(own.end(), std::move(fresh));
+      }
+    }
+    merged.splice(merged.end(), own);
+  }
+  entries.assign(std::make_move_iterator(merged.begin()), std::make_move_iterator(merged.end()));
+
+  for (entry& tensor : entries) tensor.is_summary = std::ranges::any_of(tensor.copies, holds_summary);
+  has_steps = std::ranges::any_of(entries, [](const entry& tensor) { return tensor.step.has_value(); });
+  is_stepped = std::ranges::any_of(entries, [](const entry& tensor) { return tensor.step > 0; });
+  if (is_stepped && ranks.size() > 1) std::ranges::stable_sort(entries, {}, &entry::step);
+}
+
+void tensor_index::assign_roles() {
+  std::vector<numbered_name> names;
+  names.reserve(entries.size());
+  for (const entry& tensor : entries) names.push_back(split_numbers(tensor.stem));
+  const auto positions = layer_positions(names);
+
+  name_table role_ids, series_ids;
+  for (std::size_t index = 0; index < entries.size(); ++index) {
+    entry& tensor = entries[index];
+    auto& [role, numbers] = names[index];
+    tensor.layer = tensor.occurrence;
+    tensor.turn = tensor.step.value_or(0);
+    if (!numbers.empty()) {
+      const std::size_t position = numbers.size() > 1 ? positions.at(role) : 0;
+      tensor.layer = std::exchange(numbers[position], -1);
+      for (const std::int64_t number : numbers) role += formatted(" {}", number);
+      if (is_stepped) {
+        role += formatted("/{}", tensor.occurrence);
+      } else {
+        tensor.turn = tensor.occurrence;
+      }
+    }
+    tensor.role = group_of(role, role_ids, roles);
+    tensor.series = group_of(formatted("{} {}", is_stepped ? tensor.occurrence : 0, tensor.stem), series_ids, series);
+    roles[tensor.role].push_back(index);
+    series[tensor.series].push_back(index);
+    by_role_.emplace_back(tensor.role, tensor.layer, tensor.turn, index);
+  }
+  std::ranges::sort(by_role_);
+}
+
+std::optional<std::size_t> tensor_index::find(std::size_t role, std::int64_t layer, std::int64_t turn) const {
+  const auto found = std::ranges::lower_bound(by_role_, std::tuple(role, layer, turn, std::size_t{0}));
+  if (found == by_role_.end()) return std::nullopt;
+  const std::size_t index = std::get<3>(*found);
+  return *found == std::tuple(role, layer, turn, index) ? std::optional(index) : std::nullopt;
+}
+
+}  // namespace kernelscope::diagnose::match

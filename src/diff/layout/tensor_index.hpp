@@ -1,0 +1,76 @@
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <optional>
+#include <string_view>
+#include <tuple>
+#include <vector>
+
+#include "kernelscope/load.hpp"
+
+namespace kernelscope::diagnose::match {
+
+/// One tensor of the model, however many ranks hold some of it.
+struct entry {
+  /// In order of rank.
+  std::vector<const stored_tensor*> copies;
+  /// The name without its repeat number.
+  std::string_view stem;
+  std::optional<std::int64_t> step;
+  /// How often the stem came before, in this step if steps are known.
+  std::int64_t occurrence = 0;
+
+  /// Entries whose names differ only in the layer number share a role.
+  std::size_t role = 0;
+  /// The layer number, or `occurrence` for a name without one.
+  std::int64_t layer = 0;
+  /// Tells apart the entries of one role and layer: the step, or else the occurrence.
+  std::int64_t turn = 0;
+  /// What one trace point recorded over the steps.
+  std::size_t series = 0;
+  /// Whether some rank recorded only a summary, in watch mode.
+  bool is_summary = false;
+
+  const stored_tensor& first() const { return *copies[0]; }
+  const std::string& name() const { return first().name; }
+  bool has_values() const { return !is_summary; }
+};
+
+/// One side of a diff, with its ranks merged.
+struct tensor_index {
+  /// The set must outlive the index.
+  explicit tensor_index(const tensor_set& set);
+
+  std::optional<std::size_t> find(std::size_t role, std::int64_t layer, std::int64_t turn) const;
+  const std::vector<std::size_t>& series_of(std::size_t index) const { return series[entries[index].series]; }
+  /// The number of ranks that ran, as far as the files show.
+  int world_size() const { return static_cast<int>(ranks.size() + absent_ranks.size()); }
+
+  const tensor_set* set;
+  /// In execution order, if the set has one.
+  std::vector<entry> entries;
+  /// Indices into `entries`, in order.
+  std::vector<std::vector<std::size_t>> roles, series;
+  /// Sorted. Empty if the files name no ranks.
+  std::vector<int> ranks;
+  /// Those below the highest rank or the stated world size that left no tensors.
+  std::vector<int> absent_ranks;
+  /// Whether someone chose to record, or to compare, only some of the ranks.
+  bool ranks_were_chosen = false;
+  bool has_steps = false;
+  /// Whether anything lies past step 0. Otherwise the side is one pass, which may cover all the other side's steps.
+  bool is_stepped = false;
+
+ private:
+  void merge_ranks();
+  void assign_roles();
+
+  /// Role, layer, turn and index of each entry, sorted.
+  std::vector<std::tuple<std::size_t, std::int64_t, std::int64_t, std::size_t>> by_role_;
+};
+
+/// The value of a decimal attribute, if it is there.
+std::optional<std::int64_t> number_attribute(const std::map<std::string, std::string>& attributes, const char* key);
+
+}  // namespace kernelscope::diagnose::match

@@ -1,0 +1,158 @@
+#include <algorithm>
+
+#include "core/format.hpp"
+#include "core/name_table.hpp"
+#include "diff/layout/names.hpp"
+#include "diff/match/stages.hpp"
+
+namespace kernelscope::diagnose::match {
+namespace {
+
+using spelling = std::function<std::string(std::size_t which, std::string_view stem)>;
+
+/// Stands for a key that several entries share, which therefore pairs none of them.
+constexpr std::size_t ambiguous = std::numeric_limits<std::size_t>::max();
+
+/// Which repeat of its name an entry is. Steps count if both sides have them, since a trace may begin at step 500.
+std::string repeat_of(const matching& state, std::size_t which, std::size_t index) {
+  const entry& tensor = state.at(which, index);
+  const tensor_index& own = state.side(which);
+  const tensor_index& other = state.side(1 - which);
+  if (own.is_stepped && other.is_stepped) {
+    return formatted("\n{} {}", tensor.step.value_or(-1), tensor.occurrence);
+  }
+  const auto& series = own.series_of(index);
+  const auto place = std::ranges::lower_bound(series, index) - series.begin();
+  return formatted("\n{} {}", own.is_stepped ? place : 0, tensor.occurrence);
+}
+
+/// For a side with steps against one without, whose repeats run on through the steps.
+std::vector<std::string> repeats(const matching& state, std::size_t which) {
+  const tensor_index& own = state.side(which);
+  const tensor_index& other = state.side(1 - which);
+  const auto counts_on = [](const tensor_index& side) {
+    return !side.has_steps && side.series.size() < side.entries.size();
+  };
+  std::vector<std::string> result;
+  result.reserve(own.entries.size());
+  name_map<std::size_t> seen;
+  for (std::size_t index = 0; index < own.entries.size(); ++index) {
+    result.push_back(counts_on(own) || counts_on(other) ? formatted("\n{}", seen[own.entries[index].stem]++)
+                                                        : repeat_of(state, which, index));
+  }
+  return result;
+}
+
+struct name_index {
+  name_index(const matching& state, std::size_t which, const spelling& spell) : repeat(repeats(state, which)) {
+    keys.resize(repeat.size());
+    for (std::size_t index = 0; index < repeat.size(); ++index) {
+      if (!state.is_free(which, index)) continue;
+      keys[index] = spell(which, state.at(which, index).stem);
+      std::optional<std::size_t>& place = entries[keys[index] + repeat[index]];
+      place = place ? ambiguous : index;
+    }
+  }
+
+  std::optional<std::size_t> find(const std::string& key) const {
+    const auto* const found = entries.find(key);
+    return found == nullptr || *found == ambiguous ? std::nullopt : *found;
+  }
+
+  std::vector<std::string> repeat, keys;
+  name_map<std::optional<std::size_t>> entries;
+};
+
+void link_fused_names(matching& state, const std::array<name_index, 2>& names, std::size_t which) {
+  for (std::size_t index = 0; index < state.size(which); ++index) {
+    if (!state.is_open(which, index)) continue;
+    const std::vector<std::string> wanted = part_names(names[which].keys[index]);
+    members entries;
+    entries[which] = {index};
+    for (const std::string& part : wanted) {
+      const auto found = names[1 - which].find(part + names[which].repeat[index]);
+      if (found && state.is_open(1 - which, *found)) entries[1 - which].push_back(*found);
+    }
+    if (!wanted.empty() && entries[1 - which].size() == wanted.size()) {
+      state.add({entries, pair_method::normalised_name, "the name lists the parts"});
+    }
+  }
+}
+
+bool has_free(const matching& state, std::size_t which) {
+  for (std::size_t index = 0; index < state.size(which); ++index) {
+    if (state.is_free(which, index)) return true;
+  }
+  return false;
+}
+
+void link_equal(matching& state, pair_method method, const spelling& spell) {
+  if (!has_free(state, reference_side) || !has_free(state, run_side)) return;
+  const std::array names{name_index(state, reference_side, spell), name_index(state, run_side, spell)};
+  for (std::size_t index = 0; index < state.size(run_side); ++index) {
+    if (!state.is_free(run_side, index)) continue;
+    const std::string key = names[run_side].keys[index] + names[run_side].repeat[index];
+    const auto partner = names[reference_side].find(key);
+    if (partner && names[run_side].find(key) && state.is_free(reference_side, *partner)) {
+      state.add({{{{*partner}, {index}}}, method});
+    }
+  }
+  if (method == pair_method::name || state.values().exact()) return;
+  link_fused_names(state, names, run_side);
+  link_fused_names(state, names, reference_side);
+}
+
+/// The length of what all of a side's names start with, up to a separator that has no digit before it: "engine/".
+std::size_t common_prefix(const tensor_index& side) {
+  if (side.series.size() < 2) return 0;
+  std::string_view prefix = side.entries[0].stem;
+  for (const entry& tensor : side.entries) {
+    prefix = {prefix.begin(), std::ranges::mismatch(prefix, tensor.stem).in1};
+  }
+  prefix = prefix.substr(0, prefix.find_first_of("0123456789"));
+  return prefix.find_last_of("./_-:") + 1;
+}
+
+bool is_named_after_its_file(const tensor_index& side) {
+  const std::string_view path = side.set->path;
+  return path.substr(path.rfind('/') + 1).starts_with(side.entries[0].stem);
+}
+
+}  // namespace
+
+void link_by_name(matching& state) {
+  link_equal(state, pair_method::name, [](std::size_t, std::string_view stem) { return std::string(stem); });
+}
+
+void link_by_normalised_name(matching& state) {
+  const auto link_without = [&](std::array<std::size_t, 2> prefixes) {
+    link_equal(state, pair_method::normalised_name,
+               [&](std::size_t which, std::string_view stem) { return normalised(stem.substr(prefixes[which])); });
+  };
+  link_without({0, 0});
+  const std::size_t of_reference = common_prefix(state.side(reference_side));
+  const std::size_t of_run = common_prefix(state.side(run_side));
+  // What is left of "hidden_3" and "output_3" is a number, which says nothing of what they hold.
+  const auto keeps_a_word = [&](std::size_t which, std::size_t prefix) {
+    return prefix > 0 && state.side(which).roles.size() > 1;
+  };
+  if (keeps_a_word(run_side, of_run)) link_without({0, of_run});
+  if (keeps_a_word(reference_side, of_reference)) link_without({of_reference, 0});
+  if (keeps_a_word(run_side, of_run) && keeps_a_word(reference_side, of_reference))
+    link_without({of_reference, of_run});
+}
+
+void link_only_tensors(matching& state) {
+  for (const std::size_t which : {reference_side, run_side}) {
+    if (state.size(which) != 1 || !state.is_free(which, 0)) return;
+  }
+  const members entries{{{0}, {0}}};
+  const tensor_group group = state.tensors(entries);
+  // Names that someone chose, and that differ as much as the shapes do, mean the wrong two files.
+  if (is_named_after_its_file(state.side(reference_side)) || is_named_after_its_file(state.side(run_side)) ||
+      !arrangements_of(group.reference[0][0], group.run[0][0], state.values().exact()).empty()) {
+    state.add({entries, pair_method::only_tensor, "each side has one tensor"});
+  }
+}
+
+}  // namespace kernelscope::diagnose::match

@@ -1,0 +1,166 @@
+#include <algorithm>
+#include <utility>
+
+#include "diff/match/fingerprints.hpp"
+#include "diff/match/stages.hpp"
+
+// Comparing every tensor with every other would take quadratic time. So each of the run's tensors tries a bounded
+// number of the reference's: the next in its role, those after the last match, and those with the same fingerprint.
+
+namespace kernelscope::diagnose::match {
+namespace {
+
+constexpr std::size_t window_behind = 8;
+constexpr std::size_t window_ahead = 32;
+/// Up to this many combinations, all are tried.
+constexpr std::size_t few_combinations = 20'000;
+/// Tries for roles whose partner lies outside the window, in all.
+constexpr std::size_t wide_search_budget = 100'000;
+/// After this many misses in a row the run has gone wrong, and only one tensor in so many is searched for in earnest.
+constexpr std::size_t patience = 32;
+constexpr int tries_per_role = 3;
+/// A tensor too small or too plain to be telling matches only this closely, and only in its place in the order.
+constexpr double untelling_distance = 0.01;
+
+struct edge {
+  std::size_t reference = 0, run = 0;
+  sampled_distance match;
+};
+
+class value_search {
+ public:
+  explicit value_search(matching& state)
+      : state_(state), open_(state.open_entries(reference_side)), roles_(state.side(run_side).roles.size()) {}
+
+  std::vector<edge> find_edges() {
+    const std::vector<std::size_t> wanted = state_.open_entries(run_side);
+    if (wanted.empty() || open_.empty()) return {};
+    try_all_ = wanted.size() * open_.size() <= few_combinations;
+    if (!try_all_) index_reference();
+    for (std::size_t index = 0; index < state_.size(run_side); ++index) {
+      state_.report_progress("pairing", index, state_.size(run_side));
+      if (const auto partner = state_.partner(run_side, index)) cursor_ = *partner + 1;
+      if (state_.is_open(run_side, index)) search(index);
+    }
+    return std::move(edges_);
+  }
+
+ private:
+  struct role_history {
+    std::optional<edge> last;
+    int misses = 0;
+  };
+
+  void index_reference() {
+    std::vector<int> taken(state_.side(reference_side).roles.size());
+    for (const std::size_t index : open_) {
+      state_.report_progress("sampling", index, state_.size(reference_side));
+      const entry& tensor = state_.at(reference_side, index);
+      if (taken[tensor.role]++ < tries_per_role) role_heads_.push_back(index);
+      by_fingerprint_.add({tensor.first(), state_.values().files()}, index);
+    }
+    by_fingerprint_.sort();
+  }
+
+  void attempt(std::size_t reference, std::size_t run) {
+    if (!state_.is_open(reference_side, reference) || std::ranges::count(tried_, reference) > 0) return;
+    if (tried_.size() < 2 * window_ahead) tried_.push_back(reference);
+    const sampled_distance match = state_.values().best(state_.tensors(members{{{reference}, {run}}}));
+    state_.values().files().trim();
+    if (!match.agrees() || (!match.telling && (match.distance > untelling_distance || reference != cursor_))) return;
+    edges_.push_back({reference, run, match});
+    if (!best_ || match.distance < best_->match.distance) best_ = edges_.back();
+  }
+
+  /// Whether the best match is as close as recent ones were, which a mere neighbour would not be.
+  bool is_settled() const { return best_ && best_->match.distance <= std::min(close_distance, 1.5 * noise_ + 1e-4); }
+
+  void try_likely(std::size_t run) {
+    const entry& tensor = state_.at(run_side, run);
+    if (const auto& last = roles_[tensor.role].last) {
+      const entry& earlier = state_.at(reference_side, last->reference);
+      const std::int64_t layer = earlier.layer + tensor.layer - state_.at(run_side, last->run).layer;
+      if (const auto next = state_.side(reference_side).find(earlier.role, layer, tensor.turn)) attempt(*next, run);
+    }
+    const auto next = std::ranges::lower_bound(open_, cursor_);
+    if (next != open_.end()) attempt(*next, run);
+    if (is_settled() || try_all_) return;
+    for (const std::size_t alike : by_fingerprint_.alike({tensor.first(), state_.values().files()}))
+      attempt(alike, run);
+  }
+
+  void try_window(std::size_t run) {
+    const auto middle = static_cast<std::size_t>(std::ranges::lower_bound(open_, cursor_) - open_.begin());
+    const std::size_t end = try_all_ ? open_.size() : std::min(open_.size(), middle + window_ahead);
+    const std::size_t begin = try_all_ ? 0 : middle - std::min(middle, window_behind);
+    for (std::size_t place = middle; place < end && !is_settled(); ++place) attempt(open_[place], run);
+    for (std::size_t place = middle; place > begin && !is_settled(); --place) attempt(open_[place - 1], run);
+  }
+
+  void search(std::size_t run) {
+    tried_.clear();
+    best_.reset();
+    role_history& role = roles_[state_.at(run_side, run).role];
+    try_likely(run);
+    const bool hopeful = misses_ < patience && (role.last || role.misses < tries_per_role);
+    if (try_all_ || hopeful || run % patience == 0) try_window(run);
+    if (!best_ && !role.last && role.misses < tries_per_role && role_heads_.size() <= budget_) {
+      budget_ -= role_heads_.size();
+      for (const std::size_t head : role_heads_) attempt(head, run);
+    }
+    if (!best_) {
+      ++misses_;
+      ++role.misses;
+      return;
+    }
+    misses_ = 0;
+    role.last = best_;
+    cursor_ = best_->reference + 1;
+    noise_ = std::max(best_->match.distance, 0.9 * noise_);
+    if (best_->match.distance > close_distance) noise_ = 0;
+  }
+
+  matching& state_;
+  const std::vector<std::size_t> open_;
+  std::vector<role_history> roles_;
+  fingerprint_index by_fingerprint_;
+  std::vector<std::size_t> role_heads_;
+  std::vector<edge> edges_;
+  bool try_all_ = false;
+  std::size_t cursor_ = 0;
+  std::size_t misses_ = 0;
+  std::size_t budget_ = wide_search_budget;
+  double noise_ = 0;
+  std::vector<std::size_t> tried_;
+  std::optional<edge> best_;
+};
+
+/// The closest match gets its partner first. Among equals, such as a module and the dropout after it, order decides.
+void accept(matching& state, std::vector<edge>& edges, double limit) {
+  std::ranges::stable_sort(edges, {}, [](const edge& one) { return one.match.distance; });
+  for (const auto& [reference, run, match] : edges) {
+    if (match.distance < limit && state.is_free(reference_side, reference) && state.is_free(run_side, run)) {
+      state.add({{{{reference}, {run}}}, pair_method::values, "the values agree", match});
+    }
+  }
+}
+
+}  // namespace
+
+void link_by_values(matching& state) {
+  std::vector<edge> edges = value_search(state).find_edges();
+  accept(state, edges, close_distance);
+  // With most tensors taken, the same windows reach much further.
+  if (2 * edges.size() > state.open_entries(run_side).size()) {
+    std::vector<edge> further = value_search(state).find_edges();
+    accept(state, further, close_distance);
+    edges.insert(edges.end(), further.begin(), further.end());
+  }
+  link_fused(state, false);
+  link_by_role(state);
+  accept(state, edges, related_distance);
+  link_fused(state, true);
+  link_by_role(state);
+}
+
+}  // namespace kernelscope::diagnose::match

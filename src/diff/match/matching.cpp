@@ -1,0 +1,160 @@
+#include "diff/match/matching.hpp"
+
+#include <algorithm>
+
+#include "trace/format/trace_format.hpp"
+
+namespace kernelscope::diagnose::match {
+namespace {
+
+constexpr std::int64_t all_rows = std::numeric_limits<std::int64_t>::max();
+
+std::int64_t valid_rows(const stored_tensor& tensor) {
+  return number_attribute(tensor.attributes, io::trace_key::valid_rows).value_or(all_rows);
+}
+
+/// With at most `rows` rows or, without that, those that each copy declares valid.
+piece whole_piece(const tensor_index& side, const entry& tensor, std::optional<std::int64_t> rows) {
+  piece result{&side, &tensor};
+  for (const stored_tensor* copy : tensor.copies) {
+    lazy_tensor& values = result.copies.emplace_back(*copy);
+    if (copy->shape.empty() || !tensor.has_values()) continue;
+    values = values.sliced(0, 0, std::min(rows.value_or(valid_rows(*copy)), copy->shape[0]));
+  }
+  return result;
+}
+
+/// If both sides store as many rows, what either declares holds for both. Without ranks the verdict sees to that.
+std::optional<std::int64_t> common_rows(const entry& reference, const entry& run) {
+  const dims& a = reference.first().shape;
+  const dims& b = run.first().shape;
+  if (a.empty() || b.empty() || a[0] != b[0]) return std::nullopt;
+  if (reference.copies.size() == 1 && run.copies.size() == 1) return all_rows;
+  return std::min(valid_rows(reference.first()), valid_rows(run.first()));
+}
+
+}  // namespace
+
+matching::matching(const tensor_set& reference, const tensor_set& run, const pairing_options& options)
+    : sides_{tensor_index(reference), tensor_index(run)},
+      link_of_{std::vector(size(reference_side), free), std::vector(size(run_side), free)},
+      probe_(options.exact),
+      progress_(options.progress) {}
+
+bool matching::is_open(std::size_t which, std::size_t index) const {
+  const entry& tensor = at(which, index);
+  if (!is_free(which, index) || !tensor.has_values()) return false;
+  const std::size_t head = sides_[which].series_of(index)[0];
+  if (head == index || side(1 - which).is_stepped) return true;
+  // A later step follows its first. A name that each layer reuses has neither steps nor a longer first tensor.
+  if (side(which).is_stepped) return false;
+  const bool other_repeats = side(1 - which).series.size() < size(1 - which);
+  return other_repeats || tensor.first().shape == at(which, head).first().shape;
+}
+
+std::vector<std::size_t> matching::open_entries(std::size_t which) const {
+  std::vector<std::size_t> open;
+  for (std::size_t index = 0; index < size(which); ++index) {
+    if (is_open(which, index)) open.push_back(index);
+  }
+  return open;
+}
+
+std::optional<std::size_t> matching::link_of(std::size_t which, std::size_t index) const {
+  return link_of_[which][index] < ignored ? std::optional(link_of_[which][index]) : std::nullopt;
+}
+
+std::optional<std::size_t> matching::partner(std::size_t which, std::size_t index) const {
+  const auto found = link_of(which, index);
+  return found ? std::optional(links_[*found].entries[1 - which][0]) : std::nullopt;
+}
+
+std::optional<std::size_t> matching::side_with_steps(const members& entries) const {
+  const auto is_alone = [&](std::size_t which, std::size_t index) { return side(which).series_of(index).size() == 1; };
+  for (const std::size_t which : {run_side, reference_side}) {
+    const auto heads_free_steps = [&](std::size_t index) {
+      const auto& series = side(which).series_of(index);
+      return series.size() > 1 && series[0] == index && std::ranges::all_of(series, [&](std::size_t step) {
+               return at(which, step).has_values() && (step == index || is_free(which, step));
+             });
+    };
+    if (std::ranges::all_of(entries[1 - which], [&](std::size_t index) { return is_alone(1 - which, index); }) &&
+        std::ranges::all_of(entries[which], heads_free_steps)) {
+      return which;
+    }
+  }
+  return std::nullopt;
+}
+
+tensor_group matching::tensors(const members& entries, std::optional<std::size_t> stepped_side) const {
+  const auto rows =
+      stepped_side ? std::nullopt : common_rows(at(reference_side, entries[0][0]), at(run_side, entries[1][0]));
+  const auto all_steps = [&](std::size_t which) {
+    std::vector<step_series> result;
+    for (const std::size_t index : entries[which]) {
+      step_series& steps = result.emplace_back();
+      const std::size_t count = stepped_side == which ? side(which).series_of(index).size() : 1;
+      for (std::size_t step = 0; step < count; ++step) {
+        const entry& tensor = at(which, step == 0 ? index : side(which).series_of(index)[step]);
+        steps.push_back(whole_piece(side(which), tensor, rows));
+      }
+    }
+    return result;
+  };
+  return {all_steps(reference_side), all_steps(run_side)};
+}
+
+tensor_group matching::tensors(const link& joined) const { return tensors(joined.entries, joined.stepped_side); }
+
+tensor_group matching::tensors(const members& entries) const { return tensors(entries, side_with_steps(entries)); }
+
+void matching::assign(const link& joined, std::size_t value) {
+  for (const std::size_t which : {reference_side, run_side}) {
+    for (const std::size_t index : joined.entries[which]) {
+      link_of_[which][index] = value;
+      if (joined.stepped_side != which) continue;
+      for (const std::size_t step : side(which).series_of(index)) link_of_[which][step] = value;
+    }
+  }
+}
+
+void matching::add(link joined) {
+  joined.stepped_side = side_with_steps(joined.entries);
+  if (joined.stepped_side) {
+    const tensor_group group = tensors(joined);
+    const bool reused_name =
+        !side(*joined.stepped_side).is_stepped &&
+        is_open(*joined.stepped_side, side(*joined.stepped_side).series_of(joined.entries[*joined.stepped_side][0])[1]);
+    const bool comparable =
+        at(reference_side, joined.entries[0][0]).has_values() && at(run_side, joined.entries[1][0]).has_values();
+    if (!comparable || (group.is_fused() ? reused_name : probe_.cuts_into_steps(group).empty())) {
+      joined.stepped_side.reset();
+    }
+  }
+  assign(joined, links_.size());
+  links_.push_back(std::move(joined));
+}
+
+void matching::remove(std::size_t link_index) {
+  assign(links_[link_index], free);
+  links_[link_index] = {};
+}
+
+const sampled_distance& matching::match_of(std::size_t link_index) {
+  link& joined = links_[link_index];
+  if (!joined.match) {
+    const bool readable = std::ranges::all_of(std::array{reference_side, run_side}, [&](std::size_t which) {
+      return std::ranges::all_of(joined.entries[which], [&](auto index) { return at(which, index).has_values(); });
+    });
+    joined.match = readable ? probe_.best(tensors(joined)) : sampled_distance{0, false};
+    probe_.files().trim();
+  }
+  return *joined.match;
+}
+
+void matching::report_progress(std::string_view stage, std::size_t done, std::size_t total) {
+  probe_.files().trim();
+  if (progress_) progress_(stage, static_cast<std::int64_t>(done), static_cast<std::int64_t>(total));
+}
+
+}  // namespace kernelscope::diagnose::match

@@ -1,0 +1,87 @@
+#pragma once
+
+#include <array>
+#include <limits>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "diff/align/pairing.hpp"
+#include "diff/layout/probe.hpp"
+
+namespace kernelscope::diagnose::match {
+
+/// Indices of the two sides, in arrays of two.
+inline constexpr std::size_t reference_side = 0;
+inline constexpr std::size_t run_side = 1;
+
+/// For each side, one entry, or the parts of what the other side has fused.
+using members = std::array<std::vector<std::size_t>, 2>;
+
+/// Entries that are the same tensor. Their layout is settled later.
+struct link {
+  members entries;
+  pair_method method = pair_method::name;
+  std::string reason;
+  /// Measured when first needed.
+  std::optional<sampled_distance> match;
+  declared_layout declared;
+  /// The side, if any, whose entries stand for all their steps.
+  std::optional<std::size_t> stepped_side;
+
+  bool is_removed() const { return entries[run_side].empty(); }
+};
+
+/// Which entries belong together. Each stage links some of those that are still free.
+class matching {
+ public:
+  matching(const tensor_set& reference, const tensor_set& run, const pairing_options& options);
+  matching(const matching&) = delete;
+  matching& operator=(const matching&) = delete;
+
+  const tensor_index& side(std::size_t which) const { return sides_[which]; }
+  const entry& at(std::size_t which, std::size_t index) const { return sides_[which].entries[index]; }
+  std::size_t size(std::size_t which) const { return sides_[which].entries.size(); }
+
+  bool is_free(std::size_t which, std::size_t index) const { return link_of_[which][index] == free; }
+  bool is_ignored(std::size_t which, std::size_t index) const { return link_of_[which][index] == ignored; }
+  /// Free, and fit to be paired on evidence other than its name.
+  bool is_open(std::size_t which, std::size_t index) const;
+  std::vector<std::size_t> open_entries(std::size_t which) const;
+  std::optional<std::size_t> link_of(std::size_t which, std::size_t index) const;
+  /// The first entry on the other side of an entry's link.
+  std::optional<std::size_t> partner(std::size_t which, std::size_t index) const;
+  /// Removed links stay in the list, so that indices hold.
+  const std::vector<link>& links() const { return links_; }
+
+  void add(link joined);
+  void remove(std::size_t link_index);
+  void ignore(std::size_t which, std::size_t index) { link_of_[which][index] = ignored; }
+
+  /// The tensors of a link, with their steps.
+  tensor_group tensors(const link& joined) const;
+  /// The tensors that a link of these entries would have.
+  tensor_group tensors(const members& entries) const;
+  const sampled_distance& match_of(std::size_t link_index);
+
+  probe& values() { return probe_; }
+  void report_progress(std::string_view stage, std::size_t done, std::size_t total);
+
+  std::vector<std::string> notes, partly_compared;
+
+ private:
+  static constexpr std::size_t free = std::numeric_limits<std::size_t>::max();
+  static constexpr std::size_t ignored = free - 1;
+
+  std::optional<std::size_t> side_with_steps(const members& entries) const;
+  tensor_group tensors(const members& entries, std::optional<std::size_t> stepped_side) const;
+  void assign(const link& joined, std::size_t value);
+
+  std::array<tensor_index, 2> sides_;
+  std::array<std::vector<std::size_t>, 2> link_of_;
+  std::vector<link> links_;
+  probe probe_;
+  progress_callback progress_;
+};
+
+}  // namespace kernelscope::diagnose::match

@@ -1,0 +1,67 @@
+#include "diff/measure/set_aside.hpp"
+
+#include <algorithm>
+
+namespace kernelscope::diagnose {
+namespace {
+
+/// The product of the lengths from `begin` up to `end`.
+std::int64_t product(const dims& shape, int begin, int end) {
+  std::int64_t count = 1;
+  for (int axis = begin; axis < end; ++axis) count *= shape[axis];
+  return count;
+}
+
+/// Both in the finer one's units, over the longer one's period.
+exclusion join(const exclusion& a, const exclusion& b) {
+  if (a.empty() || b.empty()) return a.empty() ? b : a;
+  exclusion both{{}, std::min(a.unit_size, b.unit_size)};
+  const std::int64_t period = std::max(a.unit_size * std::ssize(a.units), b.unit_size * std::ssize(b.units));
+  for (std::int64_t i = 0; i < period; i += both.unit_size) both.units.push_back(a.holds(i) || b.holds(i));
+  return both;
+}
+
+}  // namespace
+
+exclusion token_set::within(const dims& tensor) const {
+  const std::int64_t count = std::ssize(members), size = product(tensor, 0, tensor.size());
+  if (size == 0) return {};
+  for (int end = 0; end <= tensor.size(); ++end) {
+    if (product(tensor, 0, end) == count) return {members, size / count};
+  }
+  // Heads lie between the batch and the sequence.
+  const std::int64_t length = shape.empty() ? 1 : shape[shape.size() - 1];
+  for (int axis = 1; axis < tensor.size() - 1; ++axis) {
+    const std::int64_t batch = count / length, outer = product(tensor, 0, axis);
+    if (tensor[axis] == count) return {members, size / outer / count};
+    if (tensor[axis] != length || tensor[0] != batch) continue;
+    exclusion spread{{}, size / outer / length};
+    for (std::int64_t i = 0; i < outer * length; ++i)
+      spread.units.push_back(members[i / (outer / batch * length) * length + i % length]);
+    return spread;
+  }
+  return {};
+}
+
+std::vector<std::int64_t> token_set::indices() const {
+  std::vector<std::int64_t> found;
+  for (std::int64_t i = 0; i < std::ssize(members); ++i) {
+    if (members[i]) found.push_back(i);
+  }
+  return found;
+}
+
+void set_aside::add(const token_set& tokens) {
+  const auto same =
+      std::ranges::find(sets_, tokens.members.size(), [](const token_set& set) { return set.members.size(); });
+  if (same == sets_.end()) return sets_.push_back(tokens);
+  for (const std::int64_t i : tokens.indices()) same->members[i] = true;
+}
+
+exclusion set_aside::within(const dims& tensor) const {
+  exclusion all;
+  for (const token_set& tokens : sets_) all = join(all, tokens.within(tensor));
+  return all;
+}
+
+}  // namespace kernelscope::diagnose

@@ -1,0 +1,139 @@
+#include "io/dumps/folder.hpp"
+
+#include <algorithm>
+#include <set>
+
+#include "backend/cpu/parallel.hpp"
+#include "io/dumps/layout.hpp"
+#include "io/dumps/listing.hpp"
+#include "io/dumps/shard_index.hpp"
+#include "io/file.hpp"
+#include "io/omissions.hpp"
+#include "io/order.hpp"
+#include "io/path.hpp"
+
+namespace kernelscope::io {
+namespace {
+
+/// Nobody expects tensors from these, so leaving them out needs no warning.
+constexpr std::string_view other_extensions[] = {".md", ".json", ".jsonl", ".yaml", ".yml", ".toml",
+                                                 ".py", ".sh",   ".log",   ".html", ".png"};
+
+bool is_index(std::string_view path) { return path.ends_with(".index.json"); }
+
+/// An index stands for its shards.
+std::vector<std::string> list_candidates(const std::string& root) {
+  std::vector<std::string> paths = within(root, [&] { return list_files(root); });
+  std::set<std::string> shards;
+  for (const std::string& path : paths) {
+    if (!is_index(path)) continue;
+    for (const auto& shard : within(root + path, [&] { return parse_shard_index(*open_file(root + path)); })) {
+      shards.insert(std::string(folder_of(path)) + shard.first);
+    }
+  }
+  std::erase_if(paths, [&](const std::string& path) {
+    if (is_index(path)) return false;
+    return shards.contains(path) ||
+           std::count(std::begin(other_extensions), std::end(other_extensions), extension_of(path)) > 0;
+  });
+  return paths;
+}
+
+/// Leaves in `paths` the files that have tensors, and returns what each holds.
+std::vector<tensor_set> read_all(const std::string& root, std::vector<std::string>& paths, const load_options& options,
+                                 omissions& left_out) {
+  std::vector<tensor_set> sets(paths.size());
+  std::vector<std::string> causes(paths.size());
+  cpu::parallel_for(std::ssize(paths), [&](std::int64_t index) {
+    const std::string path = root + paths[index];
+    within(path, [&] {
+      try {
+        sets[index] = read_file(open_file(path), options);
+      } catch (const no_tensors& other) {
+        causes[index] = other.cause();
+      }
+    });
+  });
+  for (std::size_t index = 0; index < paths.size(); ++index) {
+    if (!sets[index].tensors.empty()) continue;
+    left_out.add(paths[index], causes[index]);
+    paths[index].clear();
+  }
+  std::erase(paths, "");
+  std::erase_if(sets, [](const tensor_set& set) { return set.tensors.empty(); });
+  return sets;
+}
+
+/// Whether each rank has one file, or one set of shards, whose tensors have names. Its own name then adds nothing.
+bool has_one_named_file(const folder_plan& plan, const std::vector<tensor_set>& sets) {
+  return plan.format == "folder" && std::all_of(plan.files.begin(), plan.files.end(), [&](const auto& file) {
+           return file.second.name == plan.files[0].second.name && !sets[file.first].tensors[0].name.empty();
+         });
+}
+
+void keep_only_key(std::vector<stored_tensor>& tensors, std::string_view key) {
+  const auto outside = [&](const stored_tensor& tensor) {
+    return !tensor.name.starts_with(key) || (tensor.name.size() > key.size() && tensor.name[key.size()] != '.');
+  };
+  if (std::all_of(tensors.begin(), tensors.end(), outside)) return;
+  std::erase_if(tensors, outside);
+  for (stored_tensor& tensor : tensors) tensor.name.erase(0, key.size() + 1);
+}
+
+void add_file(tensor_set& set, tensor_set file, const placement& place, std::string_view prefix) {
+  if (!place.key.empty()) keep_only_key(file.tensors, place.key);
+  for (stored_tensor& tensor : file.tensors) {
+    tensor.name = formatted("{}{}{}", prefix, prefix.empty() || tensor.name.empty() ? "" : ".", tensor.name);
+    // rank0.npy and rank1.npy leave no name at all.
+    if (tensor.name.empty()) tensor.name = "tensor";
+    tensor.rank = place.rank;
+    tensor.attributes.insert(place.attributes.begin(), place.attributes.end());
+    set.tensors.push_back(std::move(tensor));
+  }
+  std::move(file.warnings.begin(), file.warnings.end(), std::back_inserter(set.warnings));
+}
+
+void shorten_warnings(tensor_set& set) {
+  constexpr std::int64_t most = 20;
+  const std::int64_t count = std::ssize(set.warnings);
+  if (count <= most) return;
+  set.warnings.resize(most);
+  set.warnings.push_back(
+      formatted("{}: {} more about its files", printable(set.path), counted(count - most, "warning")));
+}
+
+}  // namespace
+
+tensor_set load_folder(const std::string& path, const load_options& options) {
+  const std::string root = path.ends_with('/') ? path : path + '/';
+  std::vector<std::string> paths = list_candidates(root);
+  omissions left_out;
+  std::vector<tensor_set> sets = read_all(root, paths, options, left_out);
+
+  return within(path, [&] {
+    const folder_plan plan = plan_folder(paths);
+    tensor_set set{.path = path, .format = plan.format, .ordered = plan.ordered};
+    const bool bare_names = has_one_named_file(plan, sets);
+    std::set<std::optional<int>> ranks;
+    bool each_rank_one_ordered_file = true;
+    for (const auto& [file, place] : plan.files) {
+      each_rank_one_ordered_file &= ranks.insert(place.rank).second && sets[file].ordered;
+      const bool names_given = bare_names || (is_index(paths[file]) && folder_of(paths[file]).empty() &&
+                                              paths[file].ends_with(".safetensors.index.json"));
+      add_file(set, std::move(sets[file]), place, names_given ? "" : std::string_view(place.name));
+    }
+    shorten_warnings(set);
+    left_out.report(set, "file");
+    if (set.tensors.empty()) refuse("the folder is empty of tensor files");
+    if (plan.format == "flashinfer" && ranks.size() > 1) {
+      set.warnings.push_back(formatted("{}: FlashInfer records no ranks; its {} processes are numbered by their ids",
+                                       printable(path), ranks.size()));
+    }
+    number_repeated_names(set);
+    set.ordered |= each_rank_one_ordered_file;
+    if (!set.ordered && bare_names) sort_by_name(set);
+    return set;
+  });
+}
+
+}  // namespace kernelscope::io

@@ -1,0 +1,74 @@
+#include <limits>
+#include <unordered_set>
+
+#include "core/format.hpp"
+#include "io/dumps/layout.hpp"
+#include "io/dumps/scanner.hpp"
+
+// "rank0/1.LlamaModel-24.LlamaDecoderLayer-output.NAME.pt": the chain of modules that are running, each with its number
+// among its parent's calls. After a module has run, the hook dumps its arguments again and then its results, all as
+// "output", and names them in turn after the parameters of `forward`. So an output is a result only if no input has
+// its name, and that name says nothing about it.
+
+namespace kernelscope::io {
+namespace {
+
+/// A module's inputs come before its children, which are numbered from 1, and its outputs after them.
+constexpr std::int64_t before_children = -1, after_children = std::numeric_limits<std::int64_t>::max();
+
+struct dumped_file {
+  std::string_view modules;
+  bool is_output = false;
+  std::string_view tensor;
+};
+
+std::optional<dumped_file> split(std::string_view path) {
+  if (!path.ends_with(".pt") || !name_scanner(file_name(path)).number_after("")) return {};
+  const std::string_view stem = without_extension(path);
+  for (const std::string_view side : {"-input.", "-output."}) {
+    const std::size_t at = stem.find(side, folder_of(path).size());
+    if (at != std::string_view::npos)
+      return dumped_file{stem.substr(0, at), side == "-output.", stem.substr(at + side.size())};
+  }
+  return {};
+}
+
+std::vector<std::int64_t> call_numbers(std::string_view chain) {
+  std::vector<std::int64_t> numbers;
+  for (std::size_t start = 0; start <= chain.size(); start = std::min(chain.find('-', start), chain.size()) + 1) {
+    name_scanner link(chain.substr(start));
+    if (const std::optional<int> number = link.number_after(""); number && link.accept(".")) numbers.push_back(*number);
+  }
+  return numbers;
+}
+
+}  // namespace
+
+placements place_tensorrt_llm(const std::vector<std::string>& paths) {
+  const std::unordered_set<std::string_view> present(paths.begin(), paths.end());
+  placements placed(paths.size());
+  std::map<std::string_view, std::vector<std::size_t>> results;
+  for (std::size_t index = 0; index < paths.size(); ++index) {
+    const std::optional<dumped_file> parts = split(paths[index]);
+    if (!parts) continue;
+    const std::string chain(file_name(parts->modules)), tensor(parts->tensor);
+    placement file{.order = call_numbers(chain), .origin = std::string(parent_of(paths[index]))};
+    if (file.order.empty()) continue;
+    file.rank = name_scanner(file_name(file.origin)).number_after("rank");
+    const bool is_result =
+        parts->is_output && !present.contains(std::string(parts->modules) + "-input." + tensor + ".pt");
+    file.name = formatted("{}-{}.{}", chain, is_result ? "output" : parts->is_output ? "input_after" : "input", tensor);
+    // Results come first: an argument that was changed in place is most often the same tensor.
+    const std::optional<int> counter = name_scanner(tensor).number_after("");
+    file.order.insert(file.order.end(),
+                      {parts->is_output ? after_children : before_children, is_result ? 0 : 1, counter.value_or(-1)});
+    if (is_result) results[parts->modules].push_back(index);
+    placed[index] = std::move(file);
+  }
+  for (const auto& [modules, files] : results) {
+    if (files.size() == 1) placed[files[0]]->name = std::string(file_name(modules)) + "-output";
+  }
+  return placed;
+}
+
+}  // namespace kernelscope::io

@@ -1,0 +1,169 @@
+#include "trace/record/archive.hpp"
+
+#include <algorithm>
+#include <chrono>
+#include <random>
+
+#include "core/format.hpp"
+#include "io/json.hpp"
+
+namespace kernelscope::recording {
+namespace {
+
+namespace key = io::trace_metadata;
+
+/// Small enough for a header of the longest names to stay under the format's limit.
+constexpr std::size_t most_entries = 1024;
+/// Of a file's own metadata, apart from the user's choices: the notes and the reason at their longest.
+constexpr std::uint64_t most_metadata_bytes = 4 << 10;
+
+std::string random_identifier() {
+  std::random_device random;
+  return formatted("{:08x}{:08x}", random(), random());
+}
+
+std::string cause_of(const std::exception& failure) {
+  const std::string_view text = failure.what(), operation = "trace: ";
+  return std::string(text.substr(text.starts_with(operation) ? operation.size() : 0));
+}
+
+/// Leaves values only in a record that raises the alarm, and drops what follows it. A device keeps the values of one
+/// tensor only, and with several streams an alarm without values may arrive just before that one.
+void end_at_alarm(std::vector<record>& records, double limit) {
+  std::optional<std::size_t> end;
+  for (std::size_t i = 0; i < records.size(); ++i) {
+    record& next = records[i];
+    // A graph that was captured in full mode still sends values.
+    if (!next.digest) next.digest = digest_of(next.view(), next.stated_rows);
+    if (!next.digest->raises_alarm(is_floating(next.origin->type), limit)) {
+      next.values.reset();
+    } else if (!end || next.values) {
+      end = i + 1;
+      if (next.values) break;
+    }
+  }
+  if (end) records.resize(*end);
+}
+
+}  // namespace
+
+archive::archive(const settings& chosen, troubles& admitted)
+    : chosen_(chosen),
+      troubles_(admitted),
+      recording_(random_identifier()),
+      folder_(chosen, file_image({}, about(io::trace_status::open)).pieces().front()) {
+  reserved_bytes_ = 3 * file_image({}, about(io::trace_status::open)).size() + 2 * most_metadata_bytes;
+}
+
+metadata archive::about(const char* status) const {
+  metadata result = chosen_.stated;
+  result.emplace(key::format, io::trace_format_version);
+  result[key::recording] = recording_;
+  const auto now = std::chrono::system_clock::now().time_since_epoch();
+  result[key::time] = std::to_string(std::chrono::duration_cast<std::chrono::milliseconds>(now).count());
+  result[key::status] = status;
+  result[key::recorded] = std::to_string(recorded_);
+  if (chosen_.place.world_size) result[key::world_size] = std::to_string(*chosen_.place.world_size);
+  if (chosen_.watch) result[key::mode] = io::watch_mode;
+  if (!reason_.empty()) result[key::reason] = reason_;
+  if (lost_ > 0) result[key::lost] = std::to_string(lost_);
+  if (const std::vector<std::string> notes = troubles_.notes(); !notes.empty()) {
+    result[key::notes] = io::json_strings(notes);
+  }
+  return result;
+}
+
+void archive::write(std::vector<record> records) {
+  try {
+    if (chosen_.watch) end_at_alarm(records, chosen_.limit);
+    for (std::int64_t i = 0, last = std::ssize(records) - 1; i <= last && !closed_; ++i) {
+      append(std::move(records[i]), !chosen_.watch || last - i <= chosen_.history);
+    }
+    if (!alarm_.empty()) close(io::trace_status::stopped, "");
+    if (!closed_ && (!pending_.empty() || troubles_.lost() != lost_) && make_room(0)) flush(io::trace_status::open);
+  } catch (const std::exception& failure) {
+    recorded_ -= std::ssize(pending_);
+    pending_.clear();
+    close(io::trace_status::stopped, cause_of(failure));
+  }
+}
+
+void archive::append(record next, bool in_history) {
+  const point& origin = *next.origin;
+  const std::int64_t occurrence = ++occurrences_[origin.name];
+  if (next.stated_rows < 0 || next.stated_rows > origin.rows()) {
+    troubles_.note(formatted("the count of valid rows of {} was outside 0 to {}, so all rows were taken as valid",
+                             origin.name, origin.rows()));
+  }
+  const std::optional<alarm> found = chosen_.watch ? find_alarm(next, chosen_.limit) : std::nullopt;
+  if (!in_history && !found) {
+    ++recorded_;
+    return;
+  }
+  file_entry entry(std::move(next), io::numbered_name(origin.name, occurrence), found);
+  if (found && alarm_.empty()) {
+    alarm_ = describe(*found, entry.content, entry.stored.name, chosen_.place.rank, chosen_.limit);
+  }
+  if (found && entry.content.values && !make_room(entry.most_bytes())) {
+    alarm_ += formatted("; the budget of {} bytes has no room for its values", chosen_.budget);
+    entry.content.values.reset();
+    entry = file_entry(std::move(entry.content), entry.stored.name, found);
+  }
+  if (!make_room(entry.most_bytes())) {
+    return close(io::trace_status::stopped,
+                 formatted("the budget of {} bytes has no room for {}", chosen_.budget, entry.stored.name));
+  }
+  pending_bytes_ += entry.most_bytes();
+  pending_.push_back(std::move(entry));
+  ++recorded_;
+}
+
+bool archive::make_room(std::uint64_t bytes) {
+  const auto fits = [&] { return reserved_bytes_ + used_bytes_ + pending_bytes_ + bytes <= chosen_.budget; };
+  // Sizes are overestimated until they are written.
+  if (!pending_.empty() && (pending_.size() == most_entries || !fits())) flush(io::trace_status::open);
+  while (!fits() && history_.size() > 1) forget_oldest_file();
+  return fits();
+}
+
+void archive::flush(const char* status) {
+  lost_ = troubles_.lost();
+  const file_image image(pending_, about(status));
+  folder_.write(next_file_, image.pieces());
+  used_bytes_ += image.size();
+  if (chosen_.watch) {
+    history_.push_back({next_file_, std::ssize(pending_), image.size()});
+    history_entries_ += std::ssize(pending_);
+    while (history_entries_ - history_.front().entries > chosen_.history) forget_oldest_file();
+  }
+  ++next_file_;
+  pending_.clear();
+  pending_bytes_ = 0;
+}
+
+void archive::forget_oldest_file() {
+  folder_.remove(history_.front().number);
+  used_bytes_ -= history_.front().bytes;
+  history_entries_ -= history_.front().entries;
+  history_.pop_front();
+}
+
+void archive::close(const char* status, const std::string& reason) {
+  if (closed_) return;
+  closed_ = true;
+  reason_ = alarm_ + (alarm_.empty() || reason.empty() ? "" : "; ") + reason;
+  try {
+    flush(status);
+  } catch (const std::exception& failure) {
+    if (reason_.empty() || !pending_.empty()) reason_ += (reason_.empty() ? "" : "; ") + cause_of(failure);
+    recorded_ -= std::ssize(pending_);
+    pending_.clear();
+    try {
+      flush(io::trace_status::stopped);
+    } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): the file before says "open", so it is cut short
+    }
+  }
+  folder_.unlock();
+}
+
+}  // namespace kernelscope::recording

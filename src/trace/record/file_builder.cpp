@@ -1,0 +1,87 @@
+#include "trace/record/file_builder.hpp"
+
+#include <algorithm>
+
+#include "io/json.hpp"
+
+namespace kernelscope::recording {
+namespace {
+
+namespace key = io::trace_key;
+
+/// A member's value is already JSON.
+void add_member(std::string& object, std::string_view quoted_name, std::string_view value) {
+  object.pop_back();
+  object.append(object.size() == 1 ? "" : ",").append(quoted_name).append(":").append(value).append("}");
+}
+
+}  // namespace
+
+file_entry::file_entry(record from, std::string name, const std::optional<alarm>& found)
+    : content(std::move(from)), stored{std::move(name), content.origin->type, content.origin->shape}, attributes("{}") {
+  const point& origin = *content.origin;
+  const auto add = [&](const char* attribute, const std::string& json) {
+    add_member(attributes, io::json_string(attribute), json);
+  };
+  if (content.step >= 0) add(key::step, std::to_string(content.step));
+  if (!origin.source.empty()) add(key::source, io::json_string(origin.source));
+  if (!origin.axes.empty()) add(key::axes, io::json_strings(origin.axes));
+  if (origin.declares_rows && content.stated_rows >= 0 && content.stated_rows <= origin.rows()) {
+    add(key::valid_rows, std::to_string(content.stated_rows));
+  }
+  if (!origin.precision.empty()) add(key::precision, io::json_string(origin.precision));
+  if (found) {
+    add(key::alarm, io::json_string(found->kind));
+    add(key::alarm_value, io::json_string(found->value));
+  }
+  if (found && found->index) {
+    add(key::alarm_index, to_string(*found->index));
+    add(key::alarm_row, std::to_string(found->row()));
+  }
+  if (content.values && io::fits_safetensors(origin.type, origin.shape)) return;
+
+  add(key::holds, io::json_string(content.values ? io::holds_packed : io::holds_summary));
+  add(key::dtype, io::json_string(info(origin.type).name));
+  add(key::shape, to_string(origin.shape));
+  stored.type = content.values ? dtype::u8 : dtype::f64;
+  stored.shape = {content.values ? origin.bytes() : sizeof summary / sizeof(double)};
+  if (!content.values) summary = summary_fields_of(content);
+}
+
+std::uint64_t file_entry::most_bytes() const {
+  // The name is written three times, and escaped up to twice over. The rest of an entry is under 300 bytes.
+  return 10 * stored.name.size() + 2 * attributes.size() + 300 + data().size();
+}
+
+std::string_view file_entry::data() const {
+  if (!content.values) return {reinterpret_cast<const char*>(&summary), sizeof summary};
+  return {reinterpret_cast<const char*>(content.values.get()), content.origin->bytes()};
+}
+
+file_image::file_image(const std::vector<file_entry>& entries, metadata about) {
+  std::vector<std::string> order;
+  std::vector<const file_entry*> placed;
+  std::string described = "{}";
+  for (const file_entry& entry : entries) {
+    order.push_back(entry.stored.name);
+    placed.push_back(&entry);
+    if (entry.attributes != "{}") add_member(described, io::json_string(entry.stored.name), entry.attributes);
+  }
+  about[io::order_key] = io::json_strings(order);
+  about[io::trace_metadata::tensors] = std::move(described);
+
+  // Widest elements first, so that every tensor is aligned although the format allows no gaps.
+  std::ranges::stable_sort(placed, std::greater(),
+                           [](const file_entry* entry) { return info(entry->stored.type).bits; });
+  std::vector<io::safetensors_entry> stored;
+  pieces_.emplace_back();
+  for (const file_entry* entry : placed) {
+    stored.push_back(entry->stored);
+    pieces_.push_back(entry->data());
+  }
+  header_ = io::safetensors_header(stored, about);
+  pieces_.front() = header_;
+  for (const std::string_view piece : pieces_) size_ += piece.size();
+}
+
+}  // namespace kernelscope::recording

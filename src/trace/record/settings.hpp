@@ -1,0 +1,38 @@
+#pragma once
+
+#include <cstdint>
+#include <limits>
+#include <map>
+#include <string>
+
+#include "kernelscope/trace.hpp"
+#include "print/switches.hpp"
+
+namespace kernelscope::recording {
+
+/// What to record and where. Most of it comes from the environment.
+struct settings {
+  std::string folder;
+  bool overwrite = false;
+  launcher_rank place;
+
+  switches chosen;
+  number_set steps;
+  /// Metadata for every file, such as the choices as the user wrote them.
+  std::map<std::string, std::string> stated;
+  /// Of this rank's files together.
+  std::uint64_t budget = std::numeric_limits<std::uint64_t>::max();
+  /// For each GPU. A power of two.
+  std::uint64_t ring_bytes = 128 << 20;
+
+  bool watch = false;
+  double limit = std::numeric_limits<double>::infinity();
+  std::int64_t history = 4096;
+
+  bool records_this_rank() const { return chosen.level >= 1 && chosen.ranks.contains(place.rank); }
+
+  /// Throws for a malformed value, naming the variable.
+  static settings from_environment(const std::string& folder, const trace_options& options);
+};
+
+}  // namespace kernelscope::recording

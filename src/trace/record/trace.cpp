@@ -1,0 +1,158 @@
+#include "kernelscope/trace.hpp"
+
+#include <pthread.h>
+
+#include <cstdlib>
+#include <mutex>
+
+#include "core/environment.hpp"
+#include "core/format.hpp"
+#include "trace/record/crash_guard.hpp"
+#include "trace/record/session.hpp"
+
+namespace kernelscope {
+
+std::atomic<bool> detail::may_be_tracing = true;
+
+namespace {
+
+using namespace std::chrono_literals;
+using recording::session;
+
+/// How long a GPU may go without a trace point before the trace ends without it. A program that exits has not asked
+/// to wait, so it waits less.
+constexpr auto patience_at_finish = 120s, patience_at_exit = 10s;
+
+/// Never destroyed: threads and graphs may outlive `main`.
+struct process_state {
+  std::mutex mutex;
+  std::shared_ptr<session> active;
+  bool has_read_environment = false;
+  /// In a forked child, until it has said that it does not add to its parent's trace.
+  bool owes_fork_notice = false;
+  recording::point_table points;
+  /// Keeps what a forked child inherited, which has a thread that is not there, from ever being destroyed.
+  process_state* parent = nullptr;
+};
+
+process_state*& state() {
+  static auto* current = new process_state;
+  return current;
+}
+
+std::shared_ptr<session> active_session() {
+  const std::lock_guard lock(state()->mutex);
+  return state()->active;
+}
+
+void finish_at_exit() {
+  if (const std::shared_ptr<session> active = active_session()) {
+    active->finish(patience_at_exit);
+    active->report_unseen();
+  }
+}
+
+/// Exit handlers run last first, and this one needs the GPU runtime. So it is registered again once that is up.
+void register_exit_handler() { static_cast<void>(std::atexit(finish_at_exit)); }
+
+void register_exit_handler_for_gpu() {
+  static std::once_flag once;
+  std::call_once(once, register_exit_handler);
+}
+
+/// Another thread may have held any lock at the fork, so the child takes none of them.
+void start_afresh_in_child() {
+  process_state* const parent = state();
+  state() = new process_state;
+  state()->parent = parent;
+  state()->has_read_environment = parent->has_read_environment || parent->active != nullptr;
+  state()->owes_fork_notice = parent->active != nullptr;
+  recording::crash_guard::disarm();
+}
+
+/// Under the lock. Null if the environment turns this rank off.
+std::shared_ptr<session> start(const std::string& folder, const trace_options& options, bool reports_at_once) {
+  recording::settings chosen = recording::settings::from_environment(folder, options);
+  if (chosen.overwrite && chosen.chosen.level >= 1) {
+    const std::string replaced = recording::remove_earlier_trace(chosen);
+    if (!replaced.empty()) chosen.stated[io::trace_metadata::replaces] = replaced;
+  }
+  if (!chosen.records_this_rank()) return nullptr;
+  static std::once_flag once;
+  std::call_once(once, [] {
+    register_exit_handler();
+    pthread_atfork(nullptr, nullptr, start_afresh_in_child);
+  });
+  state()->active =
+      std::make_shared<session>(std::move(chosen), state()->points, reports_at_once, register_exit_handler_for_gpu);
+  detail::may_be_tracing = true;
+  return state()->active;
+}
+
+std::shared_ptr<session> recording_session() {
+  process_state& process = *state();
+  const std::lock_guard lock(process.mutex);
+  if (!process.active && std::exchange(process.owes_fork_notice, false)) {
+    recording::report("trace points in a forked child are not recorded, unless it starts a tracer of its own");
+  }
+  if (!process.active && !std::exchange(process.has_read_environment, true)) {
+    try {
+      const std::string folder(environment_value("KERNELSCOPE_TRACE"));
+      if (!folder.empty()) start(folder, {}, true);
+    } catch (const std::exception& failure) {
+      recording::report(formatted("{}. This run is NOT traced", failure.what()));
+    }
+  }
+  if (process.active && process.active->is_recording()) return process.active;
+  detail::may_be_tracing = false;
+  return nullptr;
+}
+
+}  // namespace
+
+bool detail::is_tracing() { return recording_session() != nullptr; }
+
+void trace(std::string_view name, const tensor_view& tensor, stream on, const trace_details& details,
+           source_line where) {
+  if (!detail::may_be_tracing) return;
+  if (const std::shared_ptr<session> active = recording_session()) active->add(name, tensor, on, details, where);
+}
+
+void trace_step(stream on) {
+  if (!detail::may_be_tracing) return;
+  if (const std::shared_ptr<session> active = recording_session()) active->begin_step(on);
+}
+
+tracer::tracer(const std::string& folder, const trace_options& options) {
+  if (folder.empty()) fail("trace", "the folder's name is empty");
+  const std::lock_guard lock(state()->mutex);
+  if (state()->active) fail("trace", "another trace is being recorded, by a tracer or for KERNELSCOPE_TRACE");
+  session_ = start(folder, options, false);
+}
+
+trace_outcome tracer::finish() {
+  if (session_) session_->mark_seen();
+  return end();
+}
+
+trace_outcome tracer::end() {
+  if (!session_ || !session_->belongs_to_this_process()) return {};
+  trace_outcome outcome = session_->finish(patience_at_finish);
+  session_->report_unseen();
+  const std::lock_guard lock(state()->mutex);
+  if (state()->active == session_) {
+    state()->active = nullptr;
+    detail::may_be_tracing = true;
+  }
+  return outcome;
+}
+
+tracer::~tracer() {
+  try {
+    end();
+  } catch (const std::exception& failure) {
+    recording::report(failure.what());
+  }
+}
+
+}  // namespace kernelscope

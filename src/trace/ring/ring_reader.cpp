@@ -1,0 +1,135 @@
+#include "trace/ring/ring_reader.hpp"
+
+#include <algorithm>
+#include <atomic>
+#include <cstring>
+
+#include "backend/ring/job.hpp"
+#include "core/format.hpp"
+#include "kernelscope/kernel/integer.hpp"
+
+namespace kernelscope::recording {
+namespace {
+
+std::uint64_t payload_checksum(const unsigned char* payload, std::uint32_t bytes, std::uint64_t key) {
+  std::uint64_t sum = 0;
+  for (std::uint32_t offset = 0; offset < bytes; offset += sizeof(ring::word)) {
+    ring::word value;
+    std::memcpy(&value, payload + offset, sizeof value);
+    sum += ring::hash(value, key + offset / sizeof value);
+  }
+  return sum;
+}
+
+/// The device's stores are outside the C++ memory model; this keeps the loads on either side in order.
+void order_loads() {
+#if defined(__SANITIZE_THREAD__)
+  std::atomic_signal_fence(std::memory_order_seq_cst);  // GCC refuses a thread fence under this sanitizer.
+#else
+  std::atomic_thread_fence(std::memory_order_acquire);
+#endif
+}
+
+}  // namespace
+
+bool ring_reader::assembly::has(const ring::header& fields) const {
+  const std::vector<bool>& parts = (fields.flags & ring::holds_digest) != 0 ? digests : chunks;
+  return fields.part < parts.size() && parts[fields.part];
+}
+
+void ring_reader::assembly::expect_values(std::uint64_t chunk_bytes) {
+  if (!chunks.empty()) return;
+  chunks.resize(ceil_div(result.origin->bytes(), chunk_bytes));
+  missing += chunks.size();
+  failed = !result.allocate();
+}
+
+void ring_reader::assembly::take(const ring::line& head, const unsigned char* payload) {
+  const ring::header& fields = head.fields;
+  if ((fields.flags & ring::holds_digest) != 0) {
+    if (digests.empty()) {
+      digests.resize(fields.digests);
+      missing += fields.digests;
+      result.digest.emplace();
+    }
+    if (head.digest.keeps_values != 0) expect_values(ring::largest_payload);
+    result.digest->merge(ring::unpack(head.digest));
+    digests.at(fields.part) = true;
+  } else {
+    expect_values(fields.chunk_bytes);
+    chunks.at(fields.part) = true;
+    if (!failed) std::memcpy(result.values.get() + fields.part * fields.chunk_bytes, payload, fields.bytes);
+  }
+  --missing;
+}
+
+void ring_reader::assemble(const ring::line& head, const unsigned char* payload, const sink& deliver) {
+  const ring::header& fields = head.fields;
+  const std::pair key(fields.point, fields.step);
+  auto [open, end] = unfinished_.equal_range(key);
+  while (open != end && open->second.has(fields)) ++open;
+  if (open == end) {
+    std::shared_ptr<const point> origin = points_.find(fields.point);
+    if (!origin) return;  // An earlier trace gave up on it, and counted it as lost.
+    open = unfinished_.emplace(key, assembly{{std::move(origin), fields.step, fields.valid_rows}});
+  }
+  open->second.take(head, payload);
+  if (open->second.missing > 0) return;
+
+  assembly whole = std::move(open->second);
+  unfinished_.erase(open);
+  points_.settle(fields.point);
+  if (whole.failed) return troubles_.lose(1, formatted("no memory for a copy of {}", whole.result.origin->name));
+  deliver(std::move(whole.result));
+}
+
+bool ring_reader::read_one(const sink& deliver) {
+  const unsigned char* start = ring::record_at(&memory_, capacity_, position_);
+  const unsigned char* payload = start + ring::alignment;
+  ring::line head{};
+  const ring::header& fields = head.fields;
+  order_loads();
+  std::memcpy(&head, start, sizeof head);
+  order_loads();
+  if (fields.seal != ring::seal_of(fields, key_, position_) || fields.bytes > ring::largest_payload) return false;
+  if ((fields.flags & ring::holds_digest) != 0 && head.digest.seal != ring::seal_of(head.digest, key_, position_))
+    return false;
+  if ((fields.flags & ring::checksummed) != 0) {
+    if (payload_checksum(payload, fields.bytes, key_) != fields.checksum) return false;
+    order_loads();
+  }
+  assemble(head, payload, deliver);
+  position_ += ring::record_bytes(fields.bytes);
+  return true;
+}
+
+bool ring_reader::drain(const sink& deliver) {
+  const std::uint64_t start = position_;
+  while (position_ - start < capacity_ && read_one(deliver)) {
+    std::atomic_ref(memory_.released).store(position_, std::memory_order_release);
+  }
+  return position_ != start;
+}
+
+void ring_reader::salvage(const sink& deliver) {
+  // Nothing more is released, so no kernel that still runs can write over what is being read.
+  for (const std::uint64_t end = position_ + capacity_; position_ < end;) {
+    if (!read_one(deliver)) position_ += ring::alignment;
+  }
+}
+
+void ring_reader::abandon_unfinished() {
+  for (const auto& [key, open] : unfinished_) {
+    points_.settle(key.first);
+    troubles_.lose(1, formatted("only a part of {} arrived from the GPU", open.result.origin->name));
+  }
+  unfinished_.clear();
+}
+
+void ring_reader::stop() { std::atomic_ref(memory_.stopped).store(1); }
+
+std::int64_t ring_reader::replayed_steps() const {
+  return static_cast<std::int64_t>(std::atomic_ref(memory_.replayed_steps).load());
+}
+
+}  // namespace kernelscope::recording

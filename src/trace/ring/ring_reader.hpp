@@ -1,0 +1,64 @@
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <map>
+#include <utility>
+#include <vector>
+
+#include "backend/ring/protocol.hpp"
+#include "trace/record/point_table.hpp"
+#include "trace/record/troubles.hpp"
+
+namespace kernelscope::recording {
+
+/// The host's end of a ring: it puts chunks and digests together into records. It only reads and writes memory, so it
+/// goes on while the driver is busy, and after the GPU has faulted. For one thread at a time.
+class ring_reader {
+ public:
+  using sink = std::function<void(record)>;
+
+  ring_reader(ring::mailbox& memory, std::uint64_t capacity, std::uint64_t key, point_table& points, troubles& admitted)
+      : memory_(memory), capacity_(capacity), key_(key), points_(points), troubles_(admitted) {}
+
+  /// Reads up to the first record that is not yet whole, and at most once round. Returns whether it read any.
+  bool drain(const sink& deliver);
+
+  /// For the end of a trace whose kernels may have died: reads on past the records that they left unfinished.
+  void salvage(const sink& deliver);
+
+  /// Counts the tensors of which only a part arrived as lost.
+  void abandon_unfinished();
+
+  /// Tells kernels not to wait for room any more.
+  void stop();
+
+  std::int64_t replayed_steps() const;
+
+ private:
+  /// One passage of which some parts have arrived.
+  struct assembly {
+    record result;
+    std::vector<bool> chunks, digests;
+    std::uint64_t missing = 0;
+    bool failed = false;
+
+    bool has(const ring::header& fields) const;
+    void take(const ring::line& head, const unsigned char* payload);
+    void expect_values(std::uint64_t chunk_bytes);
+  };
+
+  /// Reads the record at the current position, if it is whole.
+  bool read_one(const sink& deliver);
+  void assemble(const ring::line& head, const unsigned char* payload, const sink& deliver);
+
+  ring::mailbox& memory_;
+  const std::uint64_t capacity_, key_;
+  point_table& points_;
+  troubles& troubles_;
+  std::uint64_t position_ = 0;
+  /// By point and step. There are several of one only while copies of a graph run at once.
+  std::multimap<std::pair<std::uint64_t, std::int64_t>, assembly> unfinished_;
+};
+
+}  // namespace kernelscope::recording

@@ -4,6 +4,7 @@
 #include <numeric>
 
 #include "core/format.hpp"
+#include "core/name_table.hpp"
 #include "core/text.hpp"
 #include "diff/align/make_pair.hpp"
 #include "diff/align/rank_faults.hpp"
@@ -91,12 +92,14 @@ pairing pair_tensors(const tensor_set& reference, const tensor_set& run, const p
   pairing result{.order_is_guess = !run.ordered && !reference.ordered,
                  .ranks = std::max(state.side(run_side).world_size(), 1)};
   result.pairs.reserve(units.size());
+  name_table roles;
   std::vector<bool> reference_paired(state.size(reference_side));
   std::vector<bool> run_paired(state.size(run_side));
   for (const std::size_t index : execution_order(units, !run.ordered && reference.ordered)) {
     state.report_progress("checking ranks", result.pairs.size(), units.size());
     std::optional<tensor_pair> pair = make_pair(units[index], settled[index], state.values());
     if (!pair) continue;
+    pair->role = static_cast<int>(roles.add(units[index].role()).number);
     result.pairs.push_back(std::move(*pair));
     reference_paired[position(units[index].reference)] = true;
     run_paired[position(units[index].run)] = true;

@@ -56,6 +56,8 @@ struct tensor_pair {
   /// Parts that are compared as one are joined: "q + k + v". Several pairs may share a name, as decode steps do.
   std::string reference_name, run_name;
   pair_method method = pair_method::name;
+  /// Pairs that do the same job in other layers or steps share this number. Numbers are dense, from 0.
+  int role = 0;
   /// Whether the pair, or its layout, rests on neither a rule, the names nor agreeing values.
   bool guessed = false;
   /// For a person, and empty when the names are equal: "as in 5 other layers".

@@ -21,7 +21,11 @@ MAX_STRENGTH = 1e9
 
 @dataclass(frozen=True)
 class Answer:
-    """What a tool should say. In `arguments`, "{case}" stands for the case's folder."""
+    """What a tool should say. In `arguments`, "{case}" stands for the case's folder.
+
+    `quantised_or_hidden` marks a clean run on which "undecided" is a fair verdict: it has quantisation that
+    nothing declares, or its trace leaves operations out.
+    """
 
     precision: str
     first_fault: str | None = None
@@ -31,6 +35,7 @@ class Answer:
     every_layer: bool = False
     arguments: tuple[str, ...] = ()
     note: str | None = None
+    quantised_or_hidden: bool = False
 
 
 def fault_strength(reference: NDArray[Any], clean: NDArray[Any], faulty: NDArray[Any]) -> float:

@@ -91,6 +91,10 @@ def tensors_in(name: str, output: object) -> Iterator[tuple[str, torch.Tensor]]:
             yield from tensors_in(f"{name}.{key}", value)
 
 
+def widened(argument: object) -> object:
+    return argument.float() if isinstance(argument, torch.Tensor) else argument
+
+
 class WideProducts(torch.overrides.TorchFunctionMode):  # type: ignore[misc, unused-ignore]
     """Computes f16 products in f32 and rounds once, as GPUs do. Most processors' own f16 kernels are very slow."""
 
@@ -98,7 +102,7 @@ class WideProducts(torch.overrides.TorchFunctionMode):  # type: ignore[misc, unu
         slow = function in (torch.addmm, nn.functional.conv1d, nn.functional.conv2d)
         if not slow or args[0].dtype != torch.float16:
             return function(*args, **(kwargs or {}))
-        return function(*(x.float() if isinstance(x, torch.Tensor) else x for x in args), **(kwargs or {})).half()
+        return function(*map(widened, args), **{key: widened(x) for key, x in (kwargs or {}).items()}).half()
 
 
 def trace(model: nn.Module, job: Job, plant: Plant | None = None) -> Stored:
@@ -125,6 +129,11 @@ def trace(model: nn.Module, job: Job, plant: Plant | None = None) -> Stored:
         for handle in handles:
             handle.remove()
     return stored
+
+
+def role_of(name: str) -> str:
+    """What a module's name has in common with its counterparts in other layers."""
+    return re.sub(r"\d", "", name)
 
 
 def can_take(kind: FaultKind, module: nn.Module, output: Any) -> bool:
@@ -158,7 +167,7 @@ class Subject:
         if not sites or self.precision not in kind.precisions:
             return None
         site, every_layer = str(rng.choice(sites)), rng.random() < EVERY_LAYER_SHARE
-        same_role = [name for name in sites if re.sub(r"\d", "", name) == re.sub(r"\d", "", site)]
+        same_role = [name for name in sites if role_of(name) == role_of(site)]
         severity = PRECISIONS[self.precision].typical_noise ** rng.random()
         plant = Plant(kind, frozenset(same_role if every_layer else [site]), severity, int(rng.integers(2**32)))
         run = trace(self.model, self.job, plant)
@@ -169,6 +178,11 @@ class Subject:
         if strength < MIN_STRENGTH:
             return None
         return run, Answer(self.precision, first, kind.name, kind.pattern, round(strength, 2), every_layer)
+
+
+def is_right(reference: Stored, clean: Stored) -> bool:
+    """A model that overflows in f16 is really wrong there, and makes no clean case."""
+    return all(np.isfinite(value).all() or not np.isfinite(reference[key]).all() for key, value in clean.items())
 
 
 def faulty_runs(

@@ -73,7 +73,7 @@ def plant(kind: FaultKind, subject: Subject, rng: np.random.Generator) -> Case |
 def clean_cases(subjects: list[Subject]) -> Iterator[Case]:
     for subject in subjects:
         for precision, run in subject.clean.items():
-            yield Case(subject, run, Answer(precision))
+            yield Case(subject, run, Answer(precision, quantised_or_hidden=PRECISIONS[precision].fp8_operands))
 
 
 def fault_cases(subjects: list[Subject], rng: np.random.Generator) -> Iterator[Case]:

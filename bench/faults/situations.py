@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 from cases import MIN_STRENGTH, Answer, CaseFolder, Stored, fault_strength, first_change, stored_as
 from decoder import LAYERS, MLP_WIDTH, PRECISIONS, WIDTH, Engine, Model, make_model, quantise_e4m3, round_to
-from faults import FAULT_KINDS, MATMULS, Array, Fault, FaultKind
+from faults import FAULT_KINDS, MATMULS, Array, Fault, FaultKind, to_integers
 
 MODELS = 4
 EXPERTS = 8
@@ -21,12 +21,6 @@ SUBTLE_STRENGTH = 10.0
 def to_tf32(x: Array) -> Array:
     bits = np.ascontiguousarray(x, np.float32).view(np.uint32)
     return ((bits + 0x1000) & 0xFFFFE000).view(np.float32)
-
-
-def to_integers(weight: Array, largest: int, group: int) -> Array:
-    groups = weight.reshape(-1, group, weight.shape[1])
-    step = np.maximum(np.abs(groups).max(1, keepdims=True), 1e-12) / np.float32(largest)
-    return (np.round(groups / step) * step).reshape(weight.shape)  # type: ignore[no-any-return, unused-ignore]
 
 
 @dataclass(frozen=True)
@@ -182,7 +176,7 @@ def write_quantised(folder: CaseFolder, rng: np.random.Generator) -> None:
             clean = Answer(operands.name)
             # int8 is hardly coarser than bf16, so there need be no step to note.
             note = None if (operands.name, operands.storage) == ("int8", "bf16") else "noise_step"
-            folder.add(subject.reference, subject.clean, replace(clean, note=note))
+            folder.add(subject.reference, subject.clean, replace(clean, note=note, quantised_or_hidden=True))
         for arguments in (operands.declaration(), ("--baseline={case}/baseline.safetensors",)):
             runs = [(subject, subject.clean, Answer("")) for subject in subjects] + list(itertools.islice(faults, 3))
             for subject, run, answer in runs:

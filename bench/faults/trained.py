@@ -7,15 +7,16 @@ import re
 import subprocess
 import wave
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 import torch
 import transformers
 from cases import Answer, CaseFolder
-from hooks import DTYPES, Job, Subject, faulty_runs, trace
-from situations import to_integers
+from faults import to_integers
+from hooks import DTYPES, Job, Subject, faulty_runs, is_right, trace
+from miscomputations import miscomputed_runs
 
 transformers.logging.disable_progress_bar()  # type: ignore[no-untyped-call, unused-ignore]
 transformers.logging.set_verbosity_error()  # type: ignore[no-untyped-call, unused-ignore]
@@ -55,6 +56,10 @@ TEXTS = (
     "fresh, and temperatures will reach 9 to 12 degrees.",
 )
 PHOTOGRAPHS = ("astronaut", "chelsea", "coffee", "rocket", "immunohistochemistry")
+INPUTS = 4
+FAULTS = 18
+# Faults that look like rounding take many tries to plant, so deep models are cut short for them.
+LAYERS_KEPT = {"smollm2": 8}
 IMAGE_SIDE = 112
 SAMPLE_RATE = 16000
 SPEECH_SECONDS = 2
@@ -112,10 +117,12 @@ class Trained:
     repository: str
     inputs: Callable[[str, np.random.Generator], Inputs]
     loader: str = "AutoModel"
+    layers: int | None = None
 
     def load(self, dtype: torch.dtype, attention: str | None = None) -> Any:
         loader = getattr(transformers, self.loader)
-        model = loader.from_pretrained(self.repository, dtype=dtype, attn_implementation=attention).eval()
+        cut = {"num_hidden_layers": self.layers} if self.layers else {}
+        model = loader.from_pretrained(self.repository, dtype=dtype, attn_implementation=attention, **cut).eval()
         if self.inputs is spectrogram:
             # Whisper insists on 30 seconds, which would make each trace fifteen times larger.
             positions = model.encoder.embed_positions
@@ -147,10 +154,9 @@ def forward(inputs: Inputs) -> Job:
     return job
 
 
-def write_trained(name: str, folder: CaseFolder, rng: np.random.Generator, inputs: int = 4, faults: int = 18) -> None:
+def write_clean_runs(trained: Trained, folder: CaseFolder, rng: np.random.Generator) -> list[Subject]:
     """The reference is computed in f64 and saved in f32, so that an f32 run has rounding errors too."""
-    trained = MODELS[name]
-    jobs = [forward(trained.inputs(trained.repository, rng)) for _ in range(inputs)]
+    jobs = [forward(trained.inputs(trained.repository, rng)) for _ in range(INPUTS)]
     exact = trained.load(torch.float64)
     references = [trace(exact, job) for job in jobs]
     subjects = []
@@ -158,11 +164,22 @@ def write_trained(name: str, folder: CaseFolder, rng: np.random.Generator, input
         model = trained.load(dtype)
         for job, reference in zip(jobs, references, strict=True):
             clean = trace(model, job)
-            # A model that overflows in f16 is really wrong there, and makes no clean case.
-            if all(np.isfinite(value).all() or not np.isfinite(reference[key]).all() for key, value in clean.items()):
+            if is_right(reference, clean):
                 folder.add(reference, clean, Answer(precision))
                 subjects.append(Subject(precision, model, job, reference, clean))
-    for subject, run, answer in faulty_runs(subjects, faults, rng):
+    return subjects
+
+
+def write_trained(name: str, folder: CaseFolder, rng: np.random.Generator) -> None:
+    subjects = write_clean_runs(MODELS[name], folder, rng)
+    for subject, run, answer in faulty_runs(subjects, FAULTS, rng):
+        folder.add(subject.reference, run, answer)
+
+
+def write_miscomputed(name: str, folder: CaseFolder, rng: np.random.Generator) -> None:
+    """Only the faults that look like rounding."""
+    trained = replace(MODELS[name], layers=LAYERS_KEPT.get(name))
+    for subject, run, answer in miscomputed_runs(write_clean_runs(trained, folder, rng), FAULTS, rng):
         folder.add(subject.reference, run, answer)
 
 
@@ -176,7 +193,8 @@ def write_sparse_traces(folder: CaseFolder, rng: np.random.Generator) -> None:
         for precision, dtype in DTYPES.items():
             run = trace(trained.load(dtype, "eager"), job)
             for kept in (list(reference), blocks, list(reference)[-1:]):
-                folder.add({key: reference[key] for key in kept}, {key: run[key] for key in kept}, Answer(precision))
+                answer = Answer(precision, quantised_or_hidden=len(kept) < len(reference))
+                folder.add({key: reference[key] for key in kept}, {key: run[key] for key in kept}, answer)
 
 
 def write_quantised_weights(folder: CaseFolder, rng: np.random.Generator) -> None:
@@ -192,5 +210,5 @@ def write_quantised_weights(folder: CaseFolder, rng: np.random.Generator) -> Non
                     weight = module.weight.detach().float().numpy().T
                     module.weight.data = torch.from_numpy(to_integers(weight, largest, 32).T.copy()).half()
             run = trace(model, job)
-            folder.add(reference, run, Answer(format_name, note="noise_step"))
+            folder.add(reference, run, Answer(format_name, note="noise_step", quantised_or_hidden=True))
             folder.add(reference, run, Answer(format_name, arguments=(f"--precision={format_name}",)))

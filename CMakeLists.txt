@@ -27,6 +27,7 @@ include(GNUInstallDirs)
 include(cmake/gpu.cmake)
 include(cmake/dependencies.cmake)
 include(cmake/targets.cmake)
+include(cmake/exports.cmake)
 
 add_subdirectory(src)
 foreach(part cli python)

@@ -38,11 +38,27 @@ function(kernelscope_precompile target)
   endforeach()
 endfunction()
 
-# A program that uses the library as a user's would. One with a .cu source gets its own copy of the GPU runtime.
-function(kernelscope_add_program name)
-  add_executable(${name} ${ARGN})
+# The compiled sources as a shared library, with its own copy of the GPU runtime.
+function(kernelscope_add_shared_library name)
+  add_library(${name} SHARED $<TARGET_OBJECTS:kernelscope_objects>)
   kernelscope_configure_target(${name})
-  target_link_libraries(${name} PRIVATE kernelscope::kernelscope)
+  set_target_properties(${name} PROPERTIES LINKER_LANGUAGE CXX)
+  target_link_libraries(${name} PUBLIC kernelscope_kernel
+                                PRIVATE $<BUILD_INTERFACE:kernelscope_dependencies>
+                                        $<BUILD_INTERFACE:kernelscope_gpu_runtime>)
+endfunction()
+
+# A program that uses the library as a user's would. One with a .cu source gets its own copy of the GPU runtime.
+# With WITH_INTERNALS, which is for tests, it may also use the headers under src/.
+function(kernelscope_add_program name)
+  cmake_parse_arguments(program WITH_INTERNALS "" "" ${ARGN})
+  add_executable(${name} ${program_UNPARSED_ARGUMENTS})
+  kernelscope_configure_target(${name})
+  if(program_WITH_INTERNALS)
+    target_link_libraries(${name} PRIVATE kernelscope_with_internals kernelscope_internal)
+  else()
+    target_link_libraries(${name} PRIVATE kernelscope::kernelscope)
+  endif()
   if(ARGN MATCHES "\\.cu(;|$)")
     target_link_libraries(${name} PRIVATE kernelscope_gpu_runtime)
   endif()

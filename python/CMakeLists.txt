@@ -16,6 +16,11 @@ if(NOT nanobind_FOUND)
 endif()
 
 file(GLOB sources CONFIGURE_DEPENDS native/*.cpp)
+# The library does not export its internal functions, so the module compiles the few that it uses. Only files that keep
+# no state belong here.
+foreach(file core/format core/layout core/text print/list_text print/switches)
+  list(APPEND sources ${PROJECT_SOURCE_DIR}/src/${file}.cpp)
+endforeach()
 nanobind_add_module(kernelscope_python STABLE_ABI NB_SUPPRESS_WARNINGS ${sources})
 kernelscope_configure_target(kernelscope_python)
 # The shared library, so that a C++ extension in the same process records into the same trace.

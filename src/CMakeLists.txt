@@ -27,12 +27,7 @@ target_compile_options(kernelscope_objects PRIVATE $<$<COMPILE_LANGUAGE:CXX>:-fn
 kernelscope_precompile(kernelscope_objects algorithm array atomic charconv cmath functional map memory mutex optional
                        set span stdexcept string unordered_map vector)
 
-add_library(kernelscope SHARED $<TARGET_OBJECTS:kernelscope_objects>)
+kernelscope_add_shared_library(kernelscope)
 add_library(kernelscope::kernelscope ALIAS kernelscope)
-kernelscope_configure_target(kernelscope)
-set_target_properties(kernelscope PROPERTIES SOVERSION ${PROJECT_VERSION_MAJOR} LINKER_LANGUAGE CXX
-                                             LINK_DEPENDS ${PROJECT_SOURCE_DIR}/cmake/exports.map)
-target_link_libraries(kernelscope PUBLIC kernelscope_kernel
-                                  PRIVATE $<BUILD_INTERFACE:kernelscope_dependencies>
-                                          $<BUILD_INTERFACE:kernelscope_gpu_runtime>)
-target_link_options(kernelscope PRIVATE LINKER:--version-script=${PROJECT_SOURCE_DIR}/cmake/exports.map)
+set_target_properties(kernelscope PROPERTIES SOVERSION ${PROJECT_VERSION_MAJOR})
+kernelscope_export_only(kernelscope ${KERNELSCOPE_PUBLIC_NAMES})

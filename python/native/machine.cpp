@@ -2,9 +2,9 @@
 
 #include "kernelscope/machine.hpp"
 
-#include "backend/gpu.hpp"
 #include "binding.hpp"
 #include "kernelscope/benchmark.hpp"
+#include "kernelscope/detail/synchronize.hpp"
 
 namespace kernelscope::python {
 namespace {
@@ -81,8 +81,7 @@ nb::object time_calls(const nb::callable& call, double flops, double bytes, cons
 
 void synchronize(int device_index, std::uintptr_t on) {
   const nb::gil_scoped_release released;
-  const device_guard scope(device_index);
-  gpu::synchronize(stream_at(on));
+  detail::synchronize(device_index, stream_at(on));
 }
 
 }  // namespace

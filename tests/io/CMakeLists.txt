@@ -1,2 +1,1 @@
-kernelscope_add_program(io_probe probe.cpp)
-target_link_libraries(io_probe PRIVATE kernelscope_internal)
+kernelscope_add_program(io_probe WITH_INTERNALS probe.cpp)

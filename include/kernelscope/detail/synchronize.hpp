@@ -1,0 +1,10 @@
+#pragma once
+
+#include "kernelscope/stream.hpp"
+
+namespace kernelscope::detail {
+
+/// Waits for a stream of that device. It is for the Python module, which has no GPU runtime of its own.
+void synchronize(int device_index, stream on);
+
+}  // namespace kernelscope::detail

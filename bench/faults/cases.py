@@ -24,7 +24,7 @@ class Answer:
     """What a tool should say. In `arguments`, "{case}" stands for the case's folder.
 
     `quantised_or_hidden` marks a clean run on which "undecided" is a fair verdict: it has quantisation that
-    nothing declares, or its trace leaves operations out.
+    nothing declares, or its trace leaves operations out. `wanted` is what a useful explanation would say.
     """
 
     precision: str
@@ -36,6 +36,7 @@ class Answer:
     arguments: tuple[str, ...] = ()
     note: str | None = None
     quantised_or_hidden: bool = False
+    wanted: str | None = None
 
 
 def fault_strength(reference: NDArray[Any], clean: NDArray[Any], faulty: NDArray[Any]) -> float:

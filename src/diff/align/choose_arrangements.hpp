@@ -22,4 +22,7 @@ struct chosen_arrangement {
 /// The arrangement of each unit. It reads values only where the shapes leave a choice, or suggest padding.
 std::vector<chosen_arrangement> choose_arrangements(matching& state, const std::vector<unit>& units);
 
+/// Undoes an order of channels that a role has in most layers, in all of them. The units are in execution order.
+void adopt_conventions(matching& state, const std::vector<unit>& units, std::vector<chosen_arrangement>& chosen);
+
 }  // namespace kernelscope::diagnose::match

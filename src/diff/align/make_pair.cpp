@@ -94,6 +94,7 @@ void describe_layout(tensor_pair& pair, const unit& one, const chosen_arrangemen
   if (!how.run.is_incomplete(one.run)) {
     add_layout(pair, how.fit.describe(assemble(one.run, how.run)[0].shape(), tensors.reference.shape()));
   }
+  if (!how.fit.channels.places.empty()) add_layout(pair, "the order of channels undone");
   if (settled.by_role) add_layout(pair, "as in other layers");
   if (settled.guessed) add_layout(pair, "by the shapes alone");
   pair.guessed = pair.guessed || settled.guessed;

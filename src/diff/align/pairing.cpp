@@ -1,7 +1,6 @@
 #include "diff/align/pairing.hpp"
 
 #include <algorithm>
-#include <numeric>
 
 #include "core/format.hpp"
 #include "core/name_table.hpp"
@@ -19,27 +18,27 @@ void link_entries(matching& state, const pairing_options& options) {
   link_by_name(state);
   link_by_normalised_name(state);
   link_only_tensors(state);
-  if (options.exact || state.open_entries(run_side).empty() || state.open_entries(reference_side).empty()) return;
+  if (options.exact) return;
+  mark_copies(state);
+  unlink_misleading_names(state);
   link_by_values(state);
   link_by_order(state);
   prune_guesses(state);
+  complete_roles(state);
 }
 
 std::size_t position(const piece& tensor) {
   return static_cast<std::size_t>(tensor.source - tensor.side->entries.data());
 }
 
-std::vector<std::size_t> execution_order(const std::vector<unit>& units, bool by_reference) {
-  std::vector<std::size_t> order(units.size());
-  std::iota(order.begin(), order.end(), 0);
-  std::ranges::stable_sort(order, {}, [&](std::size_t index) {
-    const unit& one = units[index];
+void sort_by_execution(std::vector<unit>& units, bool by_reference) {
+  const auto moment = [&](const unit& one) {
     // A reference of one pass cannot put the run's steps in order.
     const bool by_step = !one.reference.side->is_stepped;
     return by_reference ? std::tuple(by_step ? one.run.source->turn : 0, position(one.reference), position(one.run))
                         : std::tuple(std::int64_t{0}, position(one.run), position(one.reference));
-  });
-  return order;
+  };
+  if (!std::ranges::is_sorted(units, {}, moment)) std::ranges::stable_sort(units, {}, moment);
 }
 
 /// Ranks that left nothing are a fault even if every tensor that is there is right: a pipeline stage may be gone.
@@ -64,7 +63,8 @@ std::vector<unpaired_tensor> unpaired(const matching& state, std::size_t which, 
   std::vector<unpaired_tensor> tensors;
   for (std::size_t index = 0; index < paired.size(); ++index) {
     const stored_tensor& tensor = state.at(which, index).first();
-    if (!paired[index] && !state.is_ignored(which, index)) tensors.push_back({tensor.name, tensor.type, tensor.shape});
+    if (!paired[state.original(which, index)] && !state.is_ignored(which, index))
+      tensors.push_back({tensor.name, tensor.type, tensor.shape});
   }
   return tensors;
 }
@@ -86,8 +86,10 @@ pairing pair_tensors(const tensor_set& reference, const tensor_set& run, const p
   using namespace match;
   matching state(reference, run, options);
   link_entries(state, options);
-  const std::vector<unit> units = cut_into_units(state);
-  const std::vector<chosen_arrangement> settled = choose_arrangements(state, units);
+  std::vector<unit> units = cut_into_units(state);
+  sort_by_execution(units, !run.ordered && reference.ordered);
+  std::vector<chosen_arrangement> settled = choose_arrangements(state, units);
+  adopt_conventions(state, units, settled);
 
   pairing result{.order_is_guess = !run.ordered && !reference.ordered,
                  .ranks = std::max(state.side(run_side).world_size(), 1)};
@@ -95,14 +97,14 @@ pairing pair_tensors(const tensor_set& reference, const tensor_set& run, const p
   name_table roles;
   std::vector<bool> reference_paired(state.size(reference_side));
   std::vector<bool> run_paired(state.size(run_side));
-  for (const std::size_t index : execution_order(units, !run.ordered && reference.ordered)) {
+  for (std::size_t index = 0; index < units.size(); ++index) {
     state.report_progress("checking ranks", result.pairs.size(), units.size());
     std::optional<tensor_pair> pair = make_pair(units[index], settled[index], state.values());
     if (!pair) continue;
     pair->role = static_cast<int>(roles.add(units[index].role()).number);
     result.pairs.push_back(std::move(*pair));
-    reference_paired[position(units[index].reference)] = true;
-    run_paired[position(units[index].run)] = true;
+    reference_paired[state.original(reference_side, position(units[index].reference))] = true;
+    run_paired[state.original(run_side, position(units[index].run))] = true;
   }
   result.only_in_reference = unpaired(state, reference_side, reference_paired);
   result.only_in_run = unpaired(state, run_side, run_paired);

@@ -5,7 +5,6 @@
 #include <set>
 
 #include "core/format.hpp"
-#include "kernelscope/compare.hpp"
 
 namespace kernelscope::diagnose::match {
 namespace {
@@ -13,10 +12,6 @@ namespace {
 /// How much further from the reference than the best replica another may be, by rounding alone.
 constexpr double replica_spread = 2;
 constexpr std::int64_t samples_per_rank = 64;
-
-comparison compare_exactly(const loaded_tensor& a, const loaded_tensor& b) {
-  return compare(a.view.on(device::host()), b.view.on(device::host()), tolerance::exact());
-}
 
 auto badness(const comparison& result) {
   return std::tuple(result.nonfinite_count, result.relative_l2, result.mismatch_count);

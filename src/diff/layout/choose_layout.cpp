@@ -10,19 +10,13 @@ namespace {
 
 using tally = std::map<std::string, std::set<std::size_t>>;
 
-bool clearly_beats(const sampled_distance& a, const sampled_distance& b) {
-  constexpr double share = 0.7;
-  constexpr double margin = 0.005;
-  return a.agrees() && a.distance + margin < share * b.distance;
-}
-
 bool is_decisive(const std::vector<layout_option>& options, std::size_t choice) {
   const layout_option& chosen = options[choice];
   // Layouts that fit as well are the same one, or ignore values that repeat. If those kept the right tensors from
   // voting, a wrong one could take a layout that ignores its fault.
   if (chosen.match.telling && chosen.match.distance < close_distance) return true;
   return chosen.match.agrees() && std::ranges::all_of(options, [&](const layout_option& other) {
-           return other.key == chosen.key || clearly_beats(chosen.match, other.match);
+           return other.key == chosen.key || chosen.match.clearly_beats(other.match);
          });
 }
 
@@ -42,7 +36,7 @@ outcome decide(const std::vector<layout_option>& options, const tally& votes) {
     if (options[own].match.agrees()) return {own, basis::values};
     return {own, support > 0 ? basis::role : basis::none};
   }
-  if (!clearly_beats(options[own].match, popular->match)) {
+  if (!options[own].match.clearly_beats(popular->match)) {
     return {usual, popular->match.agrees() ? basis::values : basis::role};
   }
   const bool alone = votes.size() == 2 && support >= 2 && votes_for(votes, options[own].key) == 1;
@@ -54,7 +48,7 @@ outcome decide(const std::vector<layout_option>& options, const tally& votes) {
 std::size_t best_option(const std::vector<layout_option>& options) {
   const auto best = std::ranges::min_element(options, {}, [](const auto& option) { return option.match.distance; });
   const auto first = std::ranges::find_if(options, [&](const layout_option& option) {
-    return !clearly_beats(best->match, option.match) && option.match.agrees() == best->match.agrees();
+    return !best->match.clearly_beats(option.match) && option.match.agrees() == best->match.agrees();
   });
   return static_cast<std::size_t>(first - options.begin());
 }

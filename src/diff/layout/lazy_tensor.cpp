@@ -127,7 +127,7 @@ void open_tensors::trim() {
 }
 
 struct lazy_tensor::node {
-  enum class step : std::uint8_t { stored, join, sum, reshape, permute, slice };
+  enum class step : std::uint8_t { stored, join, sum, reshape, permute, slice, pick };
   step kind = step::stored;
   dims shape;
   std::vector<lazy_tensor> parts;
@@ -135,6 +135,7 @@ struct lazy_tensor::node {
   std::int64_t begin = 0;
   dims order;
   const stored_tensor* stored = nullptr;
+  std::vector<std::int64_t> places;
 };
 
 lazy_tensor::lazy_tensor(node recipe) : node_(std::make_shared<const node>(std::move(recipe))) {}
@@ -173,6 +174,10 @@ lazy_tensor lazy_tensor::sliced(int axis, std::int64_t begin, std::int64_t end) 
   return lazy_tensor(node{node::step::slice, result, {*this}, axis, begin});
 }
 
+lazy_tensor lazy_tensor::picked(int axis, std::vector<std::int64_t> places) const {
+  return lazy_tensor(node{node::step::pick, shape(), {*this}, axis, 0, {}, nullptr, std::move(places)});
+}
+
 const dims& lazy_tensor::shape() const { return node_->shape; }
 
 dtype lazy_tensor::stored_type() const {
@@ -190,6 +195,10 @@ const lazy_tensor::node& lazy_tensor::descend(std::int64_t& flat) const {
       flat += rest % self.shape[axis] * elements_after(part->shape(), static_cast<int>(self.order[axis]));
       rest /= self.shape[axis];
     }
+  } else if (self.kind == node::step::pick) {
+    const std::int64_t inner = elements_after(self.shape, self.axis);
+    const std::int64_t place = flat / inner % self.shape[self.axis];
+    flat += (self.places[place] - place) * inner;
   } else if (self.kind != node::step::reshape) {
     const std::int64_t inner = elements_after(self.shape, self.axis);
     const std::int64_t row = self.shape[self.axis] * inner;
@@ -211,6 +220,12 @@ double lazy_tensor::at(std::int64_t flat, open_tensors& files) const {
   return total;
 }
 
+std::vector<double> lazy_tensor::first_values(std::int64_t count) const {
+  std::vector<double> values(static_cast<std::size_t>(std::min(count, size())));
+  cpu::decode(collapse(read().view), 0, std::ssize(values), values.data());
+  return values;
+}
+
 const stored_tensor* lazy_tensor::source(std::int64_t flat) const { return descend(flat).stored; }
 
 loaded_tensor lazy_tensor::read() const {
@@ -220,6 +235,11 @@ loaded_tensor lazy_tensor::read() const {
   if (self.kind == node::step::sum) return add(read_each(self.parts));
   loaded_tensor tensor = self.parts[0].read();
   if (self.kind == node::step::reshape) return reshape(std::move(tensor), self.shape);
+  if (self.kind == node::step::pick) {
+    std::vector<loaded_tensor> slices;
+    for (const std::int64_t place : self.places) slices.push_back({tensor.view.slice(self.axis, place, place + 1)});
+    return join(slices, self.axis, self.shape);
+  }
   tensor.view = self.kind == node::step::permute
                     ? tensor.view.permute(self.order)
                     : tensor.view.slice(self.axis, self.begin, self.begin + self.shape[self.axis]);

@@ -36,6 +36,7 @@ class lazy_tensor {
   [[nodiscard]] lazy_tensor reshaped(const dims& shape) const;
   [[nodiscard]] lazy_tensor permuted(const dims& order) const;
   [[nodiscard]] lazy_tensor sliced(int axis, std::int64_t begin, std::int64_t end) const;
+  [[nodiscard]] lazy_tensor picked(int axis, std::vector<std::int64_t> places) const;
 
   const dims& shape() const;
   std::int64_t size() const { return element_count(shape()); }
@@ -43,6 +44,8 @@ class lazy_tensor {
   dtype stored_type() const;
 
   double at(std::int64_t flat, open_tensors& files) const;
+  /// Up to `count` elements, in row-major order.
+  std::vector<double> first_values(std::int64_t count) const;
   /// The stored tensor that an element comes from. Null for an element of a sum.
   const stored_tensor* source(std::int64_t flat) const;
   /// Copies only where strides cannot express the recipe. Safe to call from several threads.

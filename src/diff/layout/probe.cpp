@@ -5,10 +5,8 @@
 namespace kernelscope::diagnose::match {
 namespace {
 
-/// No other layout can do usefully better, so the search ends.
-constexpr double settled_distance = 0.03;
-
-bool is_settled(const sampled_distance& match) { return match.telling && match.distance < settled_distance; }
+/// Each is tried on every pair that disagrees, and no engine has many.
+constexpr std::size_t most_orders = 4;
 
 sampled_distance mean(const std::vector<sampled_distance>& matches) {
   sampled_distance result{0, false};
@@ -27,7 +25,7 @@ std::vector<layout_option> try_in_turn(const std::vector<Cut>& cuts, const Measu
   bool settled = false;
   for (const Cut& cut : cuts) {
     options.push_back({cut.key(), settled ? sampled_distance{} : measure_cut(cut)});
-    settled = settled || is_settled(options.back().match);
+    settled = settled || options.back().match.is_settled();
   }
   return options;
 }
@@ -46,12 +44,42 @@ std::pair<piece, piece> tensor_group::step(const step_cut& cut, std::size_t inde
 
 sampled_distance probe::best(const piece& reference, const piece& run) {
   sampled_distance result;
-  for (const arrangement& how : arrangements_of(reference, run, exact_)) {
+  const auto attempt = [&](const arrangement& how) {
+    if (result.is_settled()) return;
     const auto match = try_arrangement(reference, run, how, replicas_judged::on_average, files_);
     if (match && match->distance < result.distance) result = *match;
-    if (is_settled(result)) break;
+  };
+  std::vector<arrangement> found = arrangements_of(reference, run, exact_);
+  std::ranges::for_each(found, attempt);
+  for (std::size_t order = 0; order < orders_.size() && !found.empty(); ++order) {
+    found[0].fit.channels = orders_[order];
+    attempt(found[0]);
   }
   return result;
+}
+
+std::pair<piece, piece> probe::first_step(const tensor_group& group) const {
+  const std::vector<step_cut> cuts = cuts_into_steps(group);
+  return cuts.empty() ? std::pair(group.reference[0][0], group.run[0][0]) : group.step(cuts[0], 0);
+}
+
+void probe::learn_channel_order(const tensor_group& group) {
+  if (group.is_fused()) {
+    const std::vector<fusion_cut> cuts = fusion_cuts(group.whole(), group.parts());
+    for (std::size_t part = 0; part < group.parts().size() && !cuts.empty(); ++part) {
+      learn_channel_order(group.part(cuts[0], part));
+    }
+    return;
+  }
+  const auto [reference, run] = first_step(group);
+  const std::vector<arrangement> found = arrangements_of(reference, run, exact_);
+  const sampled_distance known = best(reference, run);
+  if (found.empty() || known.distance < close_distance || orders_.size() == most_orders) return;
+  const arranged tensors = arrange(reference, run, found[0]);
+  const auto order = find_channel_order(tensors.reference, tensors.replicas[0], files_);
+  if (order && measure(tensors.reference, order->undo(tensors.replicas[0]), files_).clearly_beats(known)) {
+    orders_.push_back(*order);
+  }
 }
 
 sampled_distance probe::best(const tensor_group& group) {
@@ -61,7 +89,7 @@ sampled_distance probe::best(const tensor_group& group) {
     return std::ranges::max(of_parts(group, cuts[best_option(options(group, cuts))]), {}, &sampled_distance::distance);
   }
   sampled_distance result = best(group.reference[0][0], group.run[0][0]);
-  if (is_settled(result)) return result;
+  if (result.is_settled()) return result;
   for (const layout_option& option : options(group, cuts_into_steps(group))) {
     if (option.match.distance < result.distance) result = option.match;
   }

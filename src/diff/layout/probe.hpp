@@ -36,8 +36,14 @@ class probe {
   std::vector<sampled_distance> of_parts(const tensor_group& group, const fusion_cut& cut);
 
   std::vector<step_cut> cuts_into_steps(const tensor_group& group) const;
+  /// The two pieces of the first step in the most usual cut, or the whole ones.
+  std::pair<piece, piece> first_step(const tensor_group& group) const;
   std::vector<layout_option> options(const tensor_group& group, const std::vector<fusion_cut>& cuts);
   std::vector<layout_option> options(const tensor_group& group, const std::vector<step_cut>& cuts);
+
+  /// Looks for an order of channels in which the tensors agree. From then on, `best` tries it too.
+  void learn_channel_order(const tensor_group& group);
+  const std::vector<channel_order>& channel_orders() const { return orders_; }
 
   bool exact() const { return exact_; }
   open_tensors& files() { return files_; }
@@ -47,6 +53,7 @@ class probe {
 
   bool exact_;
   open_tensors files_;
+  std::vector<channel_order> orders_;
 };
 
 }  // namespace kernelscope::diagnose::match

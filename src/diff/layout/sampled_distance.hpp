@@ -5,13 +5,18 @@
 
 #include "diff/layout/lazy_tensor.hpp"
 #include "diff/measure/quantile.hpp"
+#include "kernelscope/compare.hpp"
 
 namespace kernelscope::diagnose::match {
 
-/// Unrelated values are about 0.7 apart, and a deep fp8 model drifts up to about 0.3.
+/// What two independent normal variables give.
+inline constexpr double unrelated_distance = 0.7;
+/// A deep fp8 model drifts up to about 0.3.
 inline constexpr double related_distance = 0.42;
 /// Closer than two different tensors of a model tend to be, neighbours in the residual stream aside.
 inline constexpr double close_distance = 0.12;
+/// What storing in 8 bits gives. No other partner or layout can do usefully better.
+inline constexpr double settled_distance = 0.03;
 
 /// How alike two tensors look in a sample. It chooses partners and layouts, and never decides the verdict.
 struct sampled_distance {
@@ -22,6 +27,11 @@ struct sampled_distance {
   bool telling = false;
 
   bool agrees() const { return distance < related_distance; }
+  bool is_settled() const { return telling && distance < settled_distance; }
+  /// By more than two samples of one pair differ: 30%, and a little for bf16's rounding.
+  bool clearly_beats(const sampled_distance& other) const {
+    return agrees() && distance + 0.005 < 0.7 * other.distance;
+  }
 };
 
 struct sample {
@@ -40,6 +50,10 @@ sampled_distance measure(const std::vector<sample>& samples);
 
 /// Gives up early on tensors that are plainly unrelated, and looks further in sparse ones.
 sampled_distance measure(const lazy_tensor& first, const lazy_tensor& second, open_tensors& files);
+
+inline comparison compare_exactly(const loaded_tensor& a, const loaded_tensor& b) {
+  return compare(a.view.on(device::host()), b.view.on(device::host()), tolerance::exact());
+}
 
 inline double median(std::vector<double>& values) { return quantile(values, 0.5); }
 

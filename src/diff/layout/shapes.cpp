@@ -126,7 +126,7 @@ lazy_tensor shape_fit::apply(const lazy_tensor& run, const dims& target) const {
   lazy_tensor result = run.reshaped(padded);
   for (int axis = 0; axis < kept.size(); ++axis) result = result.sliced(axis, 0, kept[axis]);
   if (transposes()) result = result.reshaped(regrouped).permuted(order);
-  return result.reshaped(target);
+  return channels.undo(result.reshaped(target));
 }
 
 std::string shape_fit::describe(const dims& run, const dims& target) const {

@@ -3,7 +3,7 @@
 #include <string>
 #include <vector>
 
-#include "diff/layout/lazy_tensor.hpp"
+#include "diff/layout/channel_order.hpp"
 
 namespace kernelscope::diagnose::match {
 
@@ -15,6 +15,8 @@ struct shape_fit {
   dims regrouped, order;
   /// A reshape that does more than split and merge axes, such as [4, 6] for [6, 4].
   bool irregular = false;
+  /// Undone last. Only a convention of the engine sets it.
+  channel_order channels;
 
   bool pads() const { return padded != kept; }
   bool transposes() const { return !order.empty(); }

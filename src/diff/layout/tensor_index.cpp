@@ -2,8 +2,6 @@
 
 #include <algorithm>
 #include <list>
-#include <unordered_map>
-#include <unordered_set>
 #include <utility>
 
 #include "core/format.hpp"
@@ -34,23 +32,58 @@ std::size_t group_of(std::string_view key, name_table& ids, std::vector<std::vec
   return number;
 }
 
-/// For each pattern of names, which of its numbers counts layers: the one that takes most values. In "h.3.ln_1" and
-/// "ln1-3" it is the 3.
-std::unordered_map<std::string, std::size_t> layer_positions(const std::vector<numbered_name>& names) {
-  std::unordered_map<std::string, std::vector<std::unordered_set<std::int64_t>>> values;
-  for (const numbered_name& name : names) {
-    if (name.numbers.size() < 2) continue;
-    auto& seen = values[name.pattern];
-    seen.resize(std::max(seen.size(), name.numbers.size()));
-    for (std::size_t index = 0; index < name.numbers.size(); ++index) seen[index].insert(name.numbers[index]);
+/// The values that one number takes in a pattern of names, over the first pass.
+struct number_range {
+  std::int64_t least = 0, most = 0, latest = 0, count = 1;
+  /// Whether it went back to an earlier value, as the number of an expert does in each layer.
+  bool restarts = false;
+
+  void add(std::int64_t value) {
+    const bool is_new = value < least || value > most;
+    *this = {std::min(least, value), std::max(most, value), value, count + is_new,
+             restarts || (!is_new && value != latest)};
   }
-  std::unordered_map<std::string, std::size_t> positions;
-  for (const auto& [pattern, seen] : values) {
-    const auto most = std::ranges::max_element(seen, {}, [](const auto& numbers) { return numbers.size(); });
-    positions.emplace(pattern, most - seen.begin());
+};
+
+/// The names that differ only in their numbers.
+struct name_family {
+  std::vector<number_range> numbers;
+  std::int64_t first_index = 0, last_index = 0;
+
+  void add(const std::vector<std::int64_t>& values, std::int64_t index) {
+    if (numbers.empty()) first_index = index;
+    last_index = index;
+    for (std::size_t place = 0; place < values.size(); ++place) {
+      if (place == numbers.size()) numbers.push_back({values[place], values[place], values[place]});
+      numbers[place].add(values[place]);
+    }
   }
-  return positions;
-}
+
+  /// Which number counts layers: in "h.3.ln_1" and "ln1-3" it is the 3. One that starts at 0 gets two more values,
+  /// so that a lone layer 0 wins over "fc1" and "fc2".
+  std::size_t layer_position(bool ordered) const {
+    const auto merit = [&](const number_range& range) {
+      return std::pair(!ordered || !range.restarts, range.count + 2 * (range.least == 0));
+    };
+    return static_cast<std::size_t>(std::ranges::max_element(numbers, {}, merit) - numbers.begin());
+  }
+
+  /// The 17 of "node_17" keeps pace with all the tensors, also those of other names that come between.
+  bool numbers_tensors(const number_range& range) const {
+    const std::int64_t spanned = last_index - first_index;
+    return range.count <= spanned && range.most - range.least >= spanned - spanned / 4;
+  }
+};
+
+/// A name that comes again before the next layer's is another job in the same layer. After that it is another pass.
+struct layer_visit {
+  std::int64_t layer = -1, use = 0, turn = 0;
+
+  void add(const entry& tensor, bool in_sequence) {
+    const bool is_reused = in_sequence && layer == tensor.layer;
+    *this = is_reused ? layer_visit{layer, use + 1, turn} : layer_visit{tensor.layer, 0, tensor.occurrence};
+  }
+};
 
 }  // namespace
 
@@ -110,24 +143,38 @@ void tensor_index::merge_ranks() {
 
 void tensor_index::assign_roles() {
   std::vector<numbered_name> names;
-  names.reserve(entries.size());
-  for (const entry& tensor : entries) names.push_back(split_numbers(tensor.stem));
-  const auto positions = layer_positions(names);
-
+  name_map<name_family> families;
+  for (const entry& tensor : entries) {
+    const numbered_name& name = names.emplace_back(split_numbers(tensor.stem));
+    name_family& family = families[name.pattern];
+    if (family.numbers.empty() || (tensor.occurrence == 0 && tensor.step == entries[family.first_index].step)) {
+      family.add(name.numbers, std::ssize(names) - 1);
+    }
+  }
   name_table role_ids, series_ids;
+  name_map<layer_visit> visits;
+  // The role of a tensor such as "node_17" is its place after the last one with a layer in its name.
+  std::optional<std::size_t> last_named;
   for (std::size_t index = 0; index < entries.size(); ++index) {
     entry& tensor = entries[index];
     auto& [role, numbers] = names[index];
     tensor.layer = tensor.occurrence;
     tensor.turn = tensor.step.value_or(0);
     if (!numbers.empty()) {
-      const std::size_t position = numbers.size() > 1 ? positions.at(role) : 0;
+      const name_family& family = families[role];
+      const std::size_t position = family.layer_position(set->ordered);
+      const bool in_sequence = set->ordered && family.numbers[position].count > 1;
       tensor.layer = std::exchange(numbers[position], -1);
       for (const std::int64_t number : numbers) role += formatted(" {}", number);
-      if (is_stepped) {
-        role += formatted("/{}", tensor.occurrence);
-      } else {
-        tensor.turn = tensor.occurrence;
+      layer_visit& visit = visits[role];
+      visit.add(tensor, in_sequence);
+      role += formatted("/{}", is_stepped ? tensor.occurrence : visit.use);
+      if (!is_stepped) tensor.turn = visit.turn;
+      const bool is_unnamed = in_sequence && family.numbers_tensors(family.numbers[position]);
+      if (in_sequence && !is_unnamed) last_named = index;
+      if (is_unnamed && last_named) {
+        role = formatted("{}+{}", entries[*last_named].role, index - *last_named);
+        tensor.layer = entries[*last_named].layer;
       }
     }
     tensor.role = group_of(role, role_ids, roles);

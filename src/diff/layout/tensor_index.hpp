@@ -44,6 +44,9 @@ struct tensor_index {
 
   std::optional<std::size_t> find(std::size_t role, std::int64_t layer, std::int64_t turn) const;
   const std::vector<std::size_t>& series_of(std::size_t index) const { return series[entries[index].series]; }
+  /// Whether most tensors have this role, as "t0", "t1" and so on do. Such numbers are not layers: they drift apart
+  /// with each tensor that one side lacks.
+  bool counts_tensors(std::size_t role) const { return set->ordered && 2 * roles[role].size() > entries.size(); }
   /// The number of ranks that ran, as far as the files show.
   int world_size() const { return static_cast<int>(ranks.size() + absent_ranks.size()); }
 

@@ -133,6 +133,7 @@ bool may_be_fused(const matching& state, std::size_t which, std::size_t index) {
 
 void link_fused(matching& state, bool may_be_faulty) {
   for (const std::size_t which : {run_side, reference_side}) {
+    if (!state.has_free(1 - which)) continue;
     std::vector<int> tries(state.side(which).roles.size());
     std::size_t attempts = 0;
     std::size_t anchor = 0;

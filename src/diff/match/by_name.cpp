@@ -79,15 +79,8 @@ void link_fused_names(matching& state, const std::array<name_index, 2>& names, s
   }
 }
 
-bool has_free(const matching& state, std::size_t which) {
-  for (std::size_t index = 0; index < state.size(which); ++index) {
-    if (state.is_free(which, index)) return true;
-  }
-  return false;
-}
-
 void link_equal(matching& state, pair_method method, const spelling& spell) {
-  if (!has_free(state, reference_side) || !has_free(state, run_side)) return;
+  if (!state.has_free(reference_side) || !state.has_free(run_side)) return;
   const std::array names{name_index(state, reference_side, spell), name_index(state, run_side, spell)};
   for (std::size_t index = 0; index < state.size(run_side); ++index) {
     if (!state.is_free(run_side, index)) continue;

@@ -8,7 +8,6 @@
 namespace kernelscope::diagnose::match {
 namespace {
 
-using indices = std::vector<std::size_t>;
 using stretch = std::span<const std::size_t>;
 
 /// A long gap is aligned this many of the run's entries at a time, which keeps the time linear.

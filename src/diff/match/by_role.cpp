@@ -1,98 +1,125 @@
 #include <algorithm>
+#include <cmath>
 
 #include "core/format.hpp"
 #include "core/text.hpp"
 #include "diff/match/stages.hpp"
 
+// One layer may be faulty, and a neighbour may be nearer there than the true partner. So roles are paired as a whole,
+// on the evidence of all their layers.
+
 namespace kernelscope::diagnose::match {
 namespace {
 
-/// A member of a link, relative to the link's first entry in the run.
-struct place {
-  std::size_t which = 0, role = 0;
-  std::int64_t layers_on = 0;
-
-  auto operator<=>(const place&) const = default;
+/// The links that join the same two roles, with the same difference in layer numbers.
+struct role_pair {
+  std::vector<const link*> links;
+  double evidence = 0;
+  /// Whether it stands for its whole role. A name that serves several jobs has links at many differences.
+  bool is_rule = false;
 };
 
-using link_pattern = std::vector<place>;
+/// By the square root, so that an exact match in one layer outweighs chance differences in noisy ones, and yet several
+/// noisy matches outweigh it.
+double evidence_of(const link& joined) {
+  return joined.match ? std::max(std::sqrt(unrelated_distance) - std::sqrt(joined.match->distance), 0.0) : 0;
+}
 
-link_pattern pattern_of(const matching& state, const link& joined) {
-  const std::int64_t layer = state.at(run_side, joined.entries[run_side][0]).layer;
-  link_pattern pattern;
-  for (const std::size_t which : {reference_side, run_side}) {
-    for (const std::size_t index : joined.entries[which]) {
-      pattern.push_back({which, state.at(which, index).role, state.at(which, index).layer - layer});
+/// Fused ones first, since a fused tensor passes for its first part with padding. Then the best supported.
+std::vector<role_pair> role_pairs(const matching& state, const std::vector<link>& links) {
+  std::map<std::tuple<std::size_t, std::int64_t, std::size_t, std::size_t>, std::size_t> numbers;
+  std::map<std::pair<std::size_t, std::int64_t>, std::size_t> at_offset;
+  indices in_role(state.side(run_side).roles.size());
+  const auto role_and_offset = [&](const link& joined) {
+    const entry& run = state.first_of(joined, run_side);
+    return std::pair(run.role, state.first_of(joined, reference_side).layer - run.layer);
+  };
+  std::vector<double> best_evidence(state.size(reference_side));
+  std::vector<role_pair> pairs;
+  for (const link& joined : links) {
+    if (joined.is_removed() || joined.method < pair_method::values) continue;
+    const auto [role, offset] = role_and_offset(joined);
+    const std::tuple key(role, offset, state.first_of(joined, reference_side).role, joined.entries[0].size());
+    const auto [place, is_new] = numbers.try_emplace(key, pairs.size());
+    role_pair& pair = is_new ? pairs.emplace_back() : pairs[place->second];
+    pair.links.push_back(&joined);
+    pair.evidence += evidence_of(joined);
+    double& best = best_evidence[joined.first(reference_side)];
+    best = std::max(best, evidence_of(joined));
+    ++at_offset[{role, offset}];
+    ++in_role[role];
+  }
+  for (role_pair& pair : pairs) {
+    const entry& reference = state.first_of(*pair.links[0], reference_side);
+    const indices& layers = state.side(reference_side).roles[reference.role];
+    const auto key = role_and_offset(*pair.links[0]);
+    pair.is_rule = 3 * at_offset[key] >= 2 * in_role[key.first] && !state.side(run_side).counts_tensors(key.first);
+    if (2 * pair.links.size() <= layers.size()) continue;
+    // A layer where the run has this tensor under another name does not count against the role.
+    for (const std::size_t index : layers) {
+      const entry& tensor = state.at(reference_side, index);
+      const auto run = state.side(run_side).find(key.first, tensor.layer - key.second, tensor.turn);
+      if (!run || !state.is_open(run_side, *run)) pair.evidence += best_evidence[index];
     }
   }
-  return pattern;
+  std::ranges::stable_sort(pairs, std::greater(),
+                           [](const role_pair& pair) { return std::pair(pair.links[0]->is_fused(), pair.evidence); });
+  return pairs;
 }
 
-/// Numbers in names such as "node_17" count tensors, not layers, and drift apart with each tensor that one side lacks.
-bool counts_tensors(const tensor_index& side, const std::vector<std::size_t>& role) {
-  return side.set->ordered && 2 * role.size() > side.entries.size();
-}
-
-/// The entries that the pattern predicts, if they are free or in the link `own`.
-std::optional<members> predict(const matching& state, const link_pattern& pattern, const entry& tensor,
+/// What the `example` would join in the layer and step of `tensor`, if all of that is available or in the link `own`.
+std::optional<members> predict(const matching& state, const link& example, const entry& tensor,
                                std::optional<std::size_t> own) {
   members entries;
-  for (const auto& [which, role, layers_on] : pattern) {
+  for (const std::size_t which : {reference_side, run_side}) {
     const tensor_index& side = state.side(which);
-    auto index = side.find(role, tensor.layer + layers_on, tensor.turn);
-    if (!index && !side.is_stepped && state.side(run_side).is_stepped) {
-      index = side.find(role, tensor.layer + layers_on, 0);
+    for (const std::size_t member : example.entries[which]) {
+      const entry& like = side.entries[member];
+      const std::int64_t layer = like.layer + tensor.layer - state.first_of(example, run_side).layer;
+      auto index = side.find(like.role, layer, tensor.turn);
+      if (!index && !side.is_stepped && state.side(run_side).is_stepped) index = side.find(like.role, layer, 0);
+      if (!index || !(state.is_available(which, *index) || (own && state.link_of(which, *index) == own))) return {};
+      entries[which].push_back(*index);
     }
-    if (!index || !(state.is_open(which, *index) || (own && state.link_of(which, *index) == own))) return std::nullopt;
-    entries[which].push_back(*index);
   }
   return entries;
 }
 
-void complete_role(matching& state, const std::vector<std::size_t>& role) {
-  std::map<link_pattern, std::int64_t> votes;
-  std::int64_t total = 0;
-  for (const std::size_t index : role) {
-    const auto found = state.link_of(run_side, index);
-    if (!found) continue;
-    const link& joined = state.links()[*found];
-    if (joined.method != pair_method::values || joined.entries[run_side][0] != index) continue;
-    ++votes[pattern_of(state, joined)];
-    ++total;
-  }
-  if (votes.empty()) return;
-  // A fused tensor with only its first part right passes for a padded one, so those votes do not count against it.
-  const auto weight = [](const auto& vote) { return std::pair(vote.first.size() > 2, vote.second); };
-  const auto& [usual, support] = *std::ranges::max_element(votes, {}, weight);
-  const bool fused = usual.size() > 2;
-  if (3 * support < 2 * total && !fused) return;
-
-  for (const std::size_t index : role) {
+void complete_role(matching& state, const role_pair& pair) {
+  const link& example = *pair.links[0];
+  const std::string reason = formatted("as for {} of this name", counted(std::ssize(pair.links), "other tensor"));
+  for (const std::size_t index : state.side(run_side).roles[state.first_of(example, run_side).role]) {
     const auto own = state.link_of(run_side, index);
     if (own) {
       const link& joined = state.links()[*own];
-      if (joined.method < pair_method::values || joined.entries[run_side][0] != index) continue;
-      const link_pattern pattern = pattern_of(state, joined);
-      const bool is_part = pattern.size() == 2 && fused && std::ranges::count(usual, pattern[0]) > 0;
-      // A faulty tensor may look like another one: an input that a kernel passed through unchanged.
-      const bool is_stray = joined.method == pair_method::values && support + 1 == total && pattern != usual;
-      if (!is_part && !is_stray) continue;
-    } else if (!state.is_open(run_side, index)) {
-      continue;
+      if (!example.is_fused() || joined.is_fused() || joined.method < pair_method::values) continue;
     }
-    const auto entries = predict(state, usual, state.at(run_side, index), own);
+    const auto entries = predict(state, example, state.at(run_side, index), own);
     if (!entries) continue;
     if (own) state.remove(*own);
-    state.add({*entries, pair_method::role, formatted("as for {} of this name", counted(support, "other tensor"))});
+    state.add({*entries, pair_method::role, reason});
   }
 }
 
 }  // namespace
 
-void link_by_role(matching& state) {
-  const tensor_index& run = state.side(run_side);
-  for (const std::vector<std::size_t>& role : run.roles) {
-    if (role.size() > 1 && !counts_tensors(run, role)) complete_role(state, role);
+void link_by_role(matching& state, const std::vector<link>& candidates, double limit) {
+  for (const role_pair& pair : role_pairs(state, candidates)) {
+    if (std::ranges::none_of(pair.links, [&](const link* one) { return one->match->distance < limit; })) continue;
+    const std::size_t links_before = state.links().size();
+    for (const link* joined : pair.links) {
+      const std::size_t reference = joined->first(reference_side), run = joined->first(run_side);
+      if (state.is_open(reference_side, reference) && state.is_open(run_side, run)) state.add(*joined);
+    }
+    if (pair.is_rule && state.links().size() > links_before) complete_role(state, pair);
+  }
+}
+
+void complete_roles(matching& state) {
+  if (!state.has_free(run_side) && !state.has_free(reference_side)) return;
+  const std::vector<link> known = state.links();
+  for (const role_pair& pair : role_pairs(state, known)) {
+    if (pair.is_rule) complete_role(state, pair);
   }
 }
 

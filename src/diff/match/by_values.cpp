@@ -21,6 +21,8 @@ constexpr std::size_t patience = 32;
 constexpr int tries_per_role = 3;
 /// A tensor too small or too plain to be telling matches only this closely, and only in its place in the order.
 constexpr double untelling_distance = 0.01;
+/// About what f16 gives.
+constexpr double least_noise = 2e-4;
 
 struct edge {
   std::size_t reference = 0, run = 0;
@@ -73,7 +75,9 @@ class value_search {
   }
 
   /// Whether the best match is as close as recent ones were, which a mere neighbour would not be.
-  bool is_settled() const { return best_ && best_->match.distance <= std::min(close_distance, 1.5 * noise_ + 1e-4); }
+  bool is_settled() const {
+    return best_ && best_->match.distance <= std::min(close_distance, 1.5 * noise_ + least_noise);
+  }
 
   void try_likely(std::size_t run) {
     const entry& tensor = state_.at(run_side, run);
@@ -116,8 +120,8 @@ class value_search {
     misses_ = 0;
     role.last = best_;
     cursor_ = best_->reference + 1;
-    noise_ = std::max(best_->match.distance, 0.9 * noise_);
-    if (best_->match.distance > close_distance) noise_ = 0;
+    // It may only double at a time, or a match with a mere neighbour would pass for noise.
+    noise_ = std::clamp(best_->match.distance, 0.9 * noise_, 2 * noise_ + least_noise);
   }
 
   matching& state_;
@@ -135,13 +139,46 @@ class value_search {
   std::optional<edge> best_;
 };
 
-/// The closest match gets its partner first. Among equals, such as a module and the dropout after it, order decides.
-void accept(matching& state, std::vector<edge>& edges, double limit) {
-  std::ranges::stable_sort(edges, {}, [](const edge& one) { return one.match.distance; });
+/// The edges as links, without those whose tensors have a clearly better one.
+std::vector<link> best_links(const matching& state, const std::vector<edge>& edges) {
+  std::vector<sampled_distance> of_reference(state.size(reference_side)), of_run(state.size(run_side));
   for (const auto& [reference, run, match] : edges) {
-    if (match.distance < limit && state.is_free(reference_side, reference) && state.is_free(run_side, run)) {
-      state.add({{{{reference}, {run}}}, pair_method::values, "the values agree", match});
+    if (match.distance < of_reference[reference].distance) of_reference[reference] = match;
+    if (match.distance < of_run[run].distance) of_run[run] = match;
+  }
+  std::vector<link> links;
+  for (const auto& [reference, run, match] : edges) {
+    if (of_reference[reference].clearly_beats(match) || of_run[run].clearly_beats(match)) continue;
+    links.push_back({{{{reference}, {run}}}, pair_method::values, "the values agree", match});
+  }
+  return links;
+}
+
+/// Tries the first layers of each role that agrees with nothing.
+void learn_channel_orders(matching& state) {
+  // A fault may spoil one layer. Each try reads two tensors, so their number is bounded.
+  constexpr int layers_tried = 2;
+  constexpr std::size_t reach = 4;
+  int budget = 256;
+  const tensor_index& run = state.side(run_side);
+  const indices open = state.open_entries(reference_side);
+  std::vector<int> tries(run.roles.size());
+  std::size_t anchor = 0;
+  for (std::size_t index = 0; index < run.entries.size() && budget > 0; ++index) {
+    anchor = state.partner(run_side, index).value_or(anchor);
+    const std::size_t role = run.entries[index].role;
+    if (run.roles[role].size() == 1 || tries[role]++ >= layers_tried) continue;
+    const auto own = state.link_of(run_side, index);
+    if (own && state.match_of(*own).distance >= close_distance) {
+      state.values().learn_channel_order(state.tensors(state.links()[*own]));
+      --budget;
     }
+    if (!state.is_open(run_side, index)) continue;
+    for (const std::size_t reference : around(open, anchor, reach)) {
+      state.values().learn_channel_order(state.tensors(members{{{reference}, {index}}}));
+      state.values().files().trim();
+    }
+    --budget;
   }
 }
 
@@ -149,18 +186,19 @@ void accept(matching& state, std::vector<edge>& edges, double limit) {
 
 void link_by_values(matching& state) {
   std::vector<edge> edges = value_search(state).find_edges();
-  accept(state, edges, close_distance);
+  link_by_role(state, best_links(state, edges), close_distance);
+  learn_channel_orders(state);
   // With most tensors taken, the same windows reach much further.
-  if (2 * edges.size() > state.open_entries(run_side).size()) {
-    std::vector<edge> further = value_search(state).find_edges();
-    accept(state, further, close_distance);
-    edges.insert(edges.end(), further.begin(), further.end());
+  if (2 * edges.size() > state.open_entries(run_side).size() || !state.values().channel_orders().empty()) {
+    edges = value_search(state).find_edges();
   }
+  const std::vector<link> candidates = best_links(state, edges);
+  link_by_role(state, candidates, close_distance);
   link_fused(state, false);
-  link_by_role(state);
-  accept(state, edges, related_distance);
+  complete_roles(state);
+  link_by_role(state, candidates, related_distance);
   link_fused(state, true);
-  link_by_role(state);
+  complete_roles(state);
 }
 
 }  // namespace kernelscope::diagnose::match

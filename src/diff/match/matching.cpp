@@ -1,6 +1,7 @@
 #include "diff/match/matching.hpp"
 
 #include <algorithm>
+#include <numeric>
 
 #include "trace/format/trace_format.hpp"
 
@@ -35,13 +36,31 @@ std::optional<std::int64_t> common_rows(const entry& reference, const entry& run
 
 }  // namespace
 
+std::span<const std::size_t> around(const indices& sorted, std::size_t place, std::size_t reach) {
+  const auto middle = static_cast<std::size_t>(std::ranges::lower_bound(sorted, place) - sorted.begin());
+  return std::span(sorted).first(std::min(middle + reach, sorted.size())).subspan(middle - std::min(middle, reach));
+}
+
 matching::matching(const tensor_set& reference, const tensor_set& run, const pairing_options& options)
-    : sides_{tensor_index(reference), tensor_index(run)},
-      link_of_{std::vector(size(reference_side), free), std::vector(size(run_side), free)},
-      probe_(options.exact),
-      progress_(options.progress) {}
+    : sides_{tensor_index(reference), tensor_index(run)}, probe_(options.exact), progress_(options.progress) {
+  for (const std::size_t which : {reference_side, run_side}) {
+    link_of_[which].assign(size(which), free);
+    linked_equals_[which].resize(size(which));
+    original_[which].resize(size(which));
+    std::iota(original_[which].begin(), original_[which].end(), 0);
+  }
+}
+
+void matching::mark_as_copy(std::size_t which, std::size_t index, std::size_t original) {
+  original_[which][index] = original;
+  linked_equals_[which][original] += linked_equals_[which][index];
+}
 
 bool matching::is_open(std::size_t which, std::size_t index) const {
+  return original(which, index) == index && linked_equals_[which][index] == 0 && is_available(which, index);
+}
+
+bool matching::is_available(std::size_t which, std::size_t index) const {
   const entry& tensor = at(which, index);
   if (!is_free(which, index) || !tensor.has_values()) return false;
   const std::size_t head = sides_[which].series_of(index)[0];
@@ -49,7 +68,7 @@ bool matching::is_open(std::size_t which, std::size_t index) const {
   // A later step follows its first. A name that each layer reuses has neither steps nor a longer first tensor.
   if (side(which).is_stepped) return false;
   const bool other_repeats = side(1 - which).series.size() < size(1 - which);
-  return other_repeats || tensor.first().shape == at(which, head).first().shape;
+  return other_repeats || element_count(tensor.first().shape) == element_count(at(which, head).first().shape);
 }
 
 std::vector<std::size_t> matching::open_entries(std::size_t which) const {
@@ -112,6 +131,7 @@ void matching::assign(const link& joined, std::size_t value) {
   for (const std::size_t which : {reference_side, run_side}) {
     for (const std::size_t index : joined.entries[which]) {
       link_of_[which][index] = value;
+      linked_equals_[which][original(which, index)] += value == free ? -1 : 1;
       if (joined.stepped_side != which) continue;
       for (const std::size_t step : side(which).series_of(index)) link_of_[which][step] = value;
     }
@@ -122,11 +142,10 @@ void matching::add(link joined) {
   joined.stepped_side = side_with_steps(joined.entries);
   if (joined.stepped_side) {
     const tensor_group group = tensors(joined);
+    const std::size_t which = *joined.stepped_side;
     const bool reused_name =
-        !side(*joined.stepped_side).is_stepped &&
-        is_open(*joined.stepped_side, side(*joined.stepped_side).series_of(joined.entries[*joined.stepped_side][0])[1]);
-    const bool comparable =
-        at(reference_side, joined.entries[0][0]).has_values() && at(run_side, joined.entries[1][0]).has_values();
+        is_available(which, side(which).series_of(joined.first(which))[1]) && !side(which).is_stepped;
+    const bool comparable = first_of(joined, reference_side).has_values() && first_of(joined, run_side).has_values();
     if (!comparable || (group.is_fused() ? reused_name : probe_.cuts_into_steps(group).empty())) {
       joined.stepped_side.reset();
     }

@@ -1,8 +1,10 @@
 #pragma once
 
+#include <algorithm>
 #include <array>
 #include <limits>
 #include <optional>
+#include <span>
 #include <string>
 #include <vector>
 
@@ -15,8 +17,17 @@ namespace kernelscope::diagnose::match {
 inline constexpr std::size_t reference_side = 0;
 inline constexpr std::size_t run_side = 1;
 
+/// How many tensors show whether an error spreads: enough to get past K and V to what reads Q.
+inline constexpr std::size_t following_tensors = 3;
+/// Noise seldom grows by more than this over so few tensors.
+inline constexpr double noise_growth = 2.5;
+
+using indices = std::vector<std::size_t>;
 /// For each side, one entry, or the parts of what the other side has fused.
 using members = std::array<std::vector<std::size_t>, 2>;
+
+/// Up to `reach` of the `sorted` entries on each side of `place`.
+std::span<const std::size_t> around(const indices& sorted, std::size_t place, std::size_t reach);
 
 /// Entries that are the same tensor. Their layout is settled later.
 struct link {
@@ -29,6 +40,8 @@ struct link {
   /// The side, if any, whose entries stand for all their steps.
   std::optional<std::size_t> stepped_side;
 
+  std::size_t first(std::size_t which) const { return entries[which][0]; }
+  bool is_fused() const { return entries[reference_side].size() + entries[run_side].size() > 2; }
   bool is_removed() const { return entries[run_side].empty(); }
 };
 
@@ -44,18 +57,25 @@ class matching {
   std::size_t size(std::size_t which) const { return sides_[which].entries.size(); }
 
   bool is_free(std::size_t which, std::size_t index) const { return link_of_[which][index] == free; }
+  bool has_free(std::size_t which) const { return std::ranges::count(link_of_[which], free) > 0; }
   bool is_ignored(std::size_t which, std::size_t index) const { return link_of_[which][index] == ignored; }
-  /// Free, and fit to be paired on evidence other than its name.
+  /// Free, with values, and not a later step, which goes with its first.
+  bool is_available(std::size_t which, std::size_t index) const;
+  /// Available, and the first of its equals, none of which has a partner. Only these are paired by values or order.
   bool is_open(std::size_t which, std::size_t index) const;
   std::vector<std::size_t> open_entries(std::size_t which) const;
+  /// The first entry of its side that holds the same values.
+  std::size_t original(std::size_t which, std::size_t index) const { return original_[which][index]; }
   std::optional<std::size_t> link_of(std::size_t which, std::size_t index) const;
   /// The first entry on the other side of an entry's link.
   std::optional<std::size_t> partner(std::size_t which, std::size_t index) const;
+  const entry& first_of(const link& joined, std::size_t which) const { return at(which, joined.first(which)); }
   /// Removed links stay in the list, so that indices hold.
   const std::vector<link>& links() const { return links_; }
 
   void add(link joined);
   void remove(std::size_t link_index);
+  void mark_as_copy(std::size_t which, std::size_t index, std::size_t original);
   void ignore(std::size_t which, std::size_t index) { link_of_[which][index] = ignored; }
 
   /// The tensors of a link, with their steps.
@@ -78,7 +98,9 @@ class matching {
   void assign(const link& joined, std::size_t value);
 
   std::array<tensor_index, 2> sides_;
-  std::array<std::vector<std::size_t>, 2> link_of_;
+  std::array<std::vector<std::size_t>, 2> link_of_, original_;
+  /// For each original, how many of its equals have a partner.
+  std::array<std::vector<int>, 2> linked_equals_;
   std::vector<link> links_;
   probe probe_;
   progress_callback progress_;

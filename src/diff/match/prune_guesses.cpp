@@ -1,240 +1,255 @@
 #include <algorithm>
 #include <cmath>
 #include <map>
-#include <set>
 
 #include "core/format.hpp"
 #include "core/text.hpp"
 #include "diff/match/stages.hpp"
 #include "kernelscope/summarize.hpp"
 
-// Two tensors that lie in the same place and disagree are either a fault or two different tensors, each traced by one
-// side. A fault spreads to what follows it, or keeps the reference's values in another order or scale. Two different
-// tensors do neither, and do so in every layer.
+// Two linked tensors that disagree are either a fault or two different tensors. A fault reaches what follows it. Two
+// different tensors disagree between neighbours that agree, and do so in every layer.
 
 namespace kernelscope::diagnose::match {
 namespace {
 
-constexpr std::size_t neighbours = 3;
-constexpr std::size_t longest_scan = 32;
-/// How much further apart the tensors after a fault are than those before it, at least.
-constexpr double spreading_factor = 2.5;
+/// These bound the work for one link, and for one role.
+constexpr std::size_t longest_scan = 32, most_layers = 6;
+/// Where noise jumps, as at the first rounding, it stays under this share of the error of a fault.
+constexpr double least_reach = 0.1;
 constexpr std::size_t most_notes = 8;
 
-bool is_guess(const link& joined) {
-  return joined.method == pair_method::order ||
-         (joined.method == pair_method::values && joined.match && joined.match->distance >= close_distance);
-}
-
-/// The nearest links before or after one. Guesses by order count only once they are in `believed`.
-std::vector<std::size_t> links_beside(const matching& state, std::size_t link_index, bool after,
-                                      const std::set<std::size_t>& believed = {}) {
-  const std::size_t index = state.links()[link_index].entries[run_side][0];
-  const std::size_t room = after ? state.size(run_side) - 1 - index : index;
-  std::vector<std::size_t> found;
-  for (std::size_t step = 1; step <= std::min(room, longest_scan) && found.size() < neighbours; ++step) {
-    const auto other = state.link_of(run_side, after ? index + step : index - step);
-    if (!other || other == link_index) continue;
-    if (state.links()[*other].method != pair_method::order || believed.contains(*other)) found.push_back(*other);
+/// The nearest links before or after one, among those that are `trusted`.
+indices links_beside(const matching& state, std::size_t link_index, bool after, const std::vector<bool>& trusted) {
+  const std::size_t which = state.side(run_side).set->ordered ? run_side : reference_side;
+  const std::size_t index = state.links()[link_index].first(which);
+  const std::size_t room = after ? state.size(which) - 1 - index : index;
+  indices found;
+  for (std::size_t step = 1; step <= std::min(room, longest_scan) && found.size() < following_tensors; ++step) {
+    const auto other = state.link_of(which, after ? index + step : index - step);
+    if (other && other != link_index && trusted[*other]) found.push_back(*other);
   }
   return found;
 }
 
-double greatest_distance(matching& state, const std::vector<std::size_t>& links) {
+double greatest_distance(matching& state, const indices& links) {
   double greatest = 0;
   for (const std::size_t index : links) greatest = std::max(greatest, state.match_of(index).distance);
   return greatest;
 }
 
-/// Whether the run's tensor is the reference's but for a factor, an offset, the order of elements or a part of them.
-bool is_akin(matching& state, const link& joined, double noise) {
-  const tensor_group group = state.tensors(joined);
-  if (group.is_fused()) return joined.method == pair_method::values;
-  const piece& reference = group.reference[0][0];
-  const piece& run = group.run[0][0];
-  const std::vector<arrangement> found = arrangements_of(reference, run, false);
-  if (found.empty()) return false;
-  const arranged tensors = arrange(reference, run, found[0]);
-  const double tolerance = 2 * noise + 1e-4;
-
-  std::vector<sample> samples = take_samples(tensors.reference, tensors.replicas[0], 256, state.values().files());
-  if (samples.size() < 8) return false;
-  std::vector<double> ratios;
-  std::vector<double> offsets;
-  std::size_t intact = 0;
-  std::size_t blank = 0;
-  for (const auto& [flat, a, b] : samples) {
-    blank += !std::isfinite(b) && std::isfinite(a) ? 1 : 0;
-    if (a == 0 || !std::isfinite(a) || !std::isfinite(b)) continue;
-    ratios.push_back(b / a);
-    offsets.push_back(b - a);
-    intact += std::abs(a - b) <= tolerance * std::abs(a) ? 1 : 0;
+/// The link's tensors in their likeliest layout, unless that needs an odd reshape or is mostly padding.
+std::optional<arranged> plainly_arranged(matching& state, const link& joined) {
+  const auto [reference, run] = state.values().first_step(state.tensors(joined));
+  for (const arrangement& how : arrangements_of(reference, run, false)) {
+    if (!how.fit.irregular && element_count(how.fit.padded) <= 2 * element_count(how.fit.kept))
+      return arrange(reference, run, how);
   }
-  if (2 * blank > samples.size() || 3 * intact > samples.size()) return true;
-  const auto agrees_after = [&](double factor, double offset) {
-    std::vector<sample> undone = samples;
-    for (sample& one : undone) one.second = (one.second - offset) / factor;
-    const sampled_distance match = measure(undone);
-    return match.telling && match.distance < tolerance;
-  };
-  if (agrees_after(median(ratios), 0) || agrees_after(1, median(offsets))) return true;
+  return std::nullopt;
+}
 
-  const summary a = summarize(tensors.reference.read().view.on(device::host()));
-  const summary b = summarize(tensors.replicas[0].read().view.on(device::host()));
-  // Tensors of one model often have statistics within a few percent of each other.
-  const double scale = std::min(tolerance, 0.015) * a.stddev;
+bool shapes_fit(matching& state, const link& joined) {
+  return joined.is_fused() || joined.method == pair_method::values || plainly_arranged(state, joined);
+}
+
+/// Whether the run holds the reference's values, scaled, offset or moved, or partly intact, or no numbers at all.
+bool has_same_source(matching& state, const link& joined, double noise) {
+  constexpr std::int64_t sample_count = 256;
+  // Different tensors of one model often have statistics within a few percent of each other.
+  constexpr double most_change = 0.015;
+  if (joined.is_fused()) return joined.method == pair_method::values;
+  const auto tensors = plainly_arranged(state, joined);
+  if (!tensors || tensors->reference.size() < 8) return false;
+  const double tolerance = 2 * std::min(noise, close_distance) + 1e-4;
+  std::vector<sample> samples =
+      take_samples(tensors->reference, tensors->replicas[0], sample_count, state.values().files());
+  const auto is_intact_or_lost = [&](const sample& one) {
+    return std::abs(one.first - one.second) < tolerance * std::abs(one.first) ||
+           (std::isfinite(one.first) && !std::isfinite(one.second));
+  };
+  if (3 * std::ranges::count_if(samples, is_intact_or_lost) > std::ssize(samples)) return true;
+
+  const summary a = summarize(tensors->reference.read().view.on(device::host()));
+  const summary b = summarize(tensors->replicas[0].read().view.on(device::host()));
+  for (const double factor : {a.stddev / b.stddev, -a.stddev / b.stddev}) {
+    std::vector<sample> undone = samples;
+    for (sample& one : undone) one.second = (one.second - b.mean) * factor + a.mean;
+    if (measure(undone).distance < tolerance) return true;
+  }
+  const double scale = std::min(tolerance, most_change) * a.stddev;
   return std::abs(a.mean - b.mean) < scale && std::abs(a.stddev - b.stddev) < scale &&
          std::abs(a.min - b.min) < 4 * scale && std::abs(a.max - b.max) < 4 * scale;
 }
 
-bool shapes_fit(matching& state, const link& joined) {
-  const tensor_group group = state.tensors(joined);
-  if (group.is_fused() || joined.stepped_side) return true;
-  const std::vector<arrangement> found = arrangements_of(group.reference[0][0], group.run[0][0], false);
-  return std::ranges::any_of(found, [](const arrangement& how) {
-    return !how.fit.irregular && element_count(how.fit.padded) < 2 * element_count(how.fit.kept) + 1;
-  });
-}
-
-struct census {
-  explicit census(const matching& state) {
-    std::size_t by_name = 0;
-    for (const link& joined : state.links()) {
-      if (joined.is_removed()) continue;
-      ++links;
-      anchored += joined.method != pair_method::order ? 1 : 0;
-      by_name += joined.method <= pair_method::normalised_name ? 1 : 0;
+/// How far apart a link's tensors are, and those around it.
+struct surroundings {
+  surroundings(matching& state, std::size_t link_index, const std::vector<bool>& trusted)
+      : own(state.match_of(link_index).distance),
+        before(greatest_distance(state, links_beside(state, link_index, false, trusted))) {
+    const auto layer_of = [&](std::size_t index) { return state.first_of(state.links()[index], run_side).layer; };
+    std::size_t seen = 0;
+    for (const std::size_t later : links_beside(state, link_index, true, trusted)) {
+      // A fault reaches the end of its own layer first.
+      if (++seen == following_tensors && layer_of(later) == layer_of(link_index) + 1) break;
+      const double distance = state.match_of(later).distance;
+      after = after.value_or(0);
+      // A tensor that has the reference's values, however misplaced, was computed from the right inputs.
+      if (!spreads && distance > noise_limit() && has_same_source(state, state.links()[later], before)) break;
+      spreads = spreads || distance > noise_limit();
+      after = std::max(*after, distance);
     }
-    names_agree = by_name > 0 && 2 * by_name >= anchored;
-    all_paired = state.open_entries(reference_side).empty() && state.open_entries(run_side).empty();
   }
 
-  std::size_t links = 0, anchored = 0;
-  /// Then a name that only one side has is most likely a tensor that only one side has.
-  bool names_agree = false;
-  bool all_paired = false;
+  double noise_limit() const { return std::max(noise_growth * before, least_reach * own); }
+  double noise() const { return std::max({before, after.value_or(0), settled_distance / 2}); }
+  bool stands_out() const { return own > 2 * noise(); }
+
+  double own, before;
+  /// Nothing if no link follows.
+  std::optional<double> after;
+  bool spreads = false;
 };
+
+/// Weighs the layers in which the links disagree and harm nothing against those in which they agree.
+bool are_different_tensors(matching& state, const indices& links, const std::vector<bool>& trusted) {
+  double against = 0, agreeing = 0, closest = 1, furthest = 0;
+  for (const std::size_t index : std::span(links).first(std::min(links.size(), most_layers))) {
+    const surroundings layer(state, index, trusted);
+    if (layer.stands_out() && !layer.spreads && (layer.after || links.size() == 1)) {
+      against += layer.own / layer.noise() / 2;
+      furthest = std::max(furthest, layer.own);
+    } else if (layer.spreads) {
+      agreeing += 2;
+    } else if (!layer.stands_out() && layer.own < related_distance) {
+      ++agreeing;
+      closest = std::min(closest, layer.own);
+    }
+  }
+  // Different tensors never come much closer than they are without noise.
+  return against > agreeing && 2 * closest > furthest;
+}
+
+/// A link that has no other layers to go by, and harms nothing, is still kept if nothing else can be meant.
+bool has_no_rival(matching& state, std::size_t link_index, const std::vector<bool>& trusted,
+                  const std::array<indices, 2>& open, bool names_agree) {
+  constexpr std::int64_t smallest_result = 32;
+  const link& joined = state.links()[link_index];
+  const indices earlier = links_beside(state, link_index, false, trusted);
+  const indices later = links_beside(state, link_index, true, trusted);
+  const auto precedes = [&](std::size_t other) {
+    return state.links()[other].first(reference_side) < joined.first(reference_side);
+  };
+  const auto ends_side = [&](std::size_t which) {
+    return open[which].empty() || open[which].back() < joined.first(which);
+  };
+  const bool is_result = later.empty() && (ends_side(reference_side) || ends_side(run_side)) &&
+                         element_count(state.first_of(joined, run_side).first().shape) >= smallest_result;
+  const bool fills_gap = (open[reference_side].empty() || open[run_side].empty()) &&
+                         std::ranges::all_of(earlier, precedes) && std::ranges::none_of(later, precedes);
+  // Where names agree, a name that only one side has is most likely a tensor that only one side has.
+  return is_result || (fills_gap && !names_agree) || state.match_of(link_index).distance < close_distance ||
+         has_same_source(state, joined, greatest_distance(state, earlier));
+}
 
 /// With no pair to go by, the very first tensor may be the faulty one, or the files may have nothing to do with each
 /// other. Only a whole sequence of fitting shapes tells them apart.
-void check_unanchored(matching& state, const census& counts) {
+void check_unanchored(matching& state) {
   constexpr std::size_t shortest_sequence = 3;
   std::size_t fitting = 0;
-  for (const link& joined : state.links()) fitting += !joined.is_removed() && shapes_fit(state, joined) ? 1 : 0;
+  for (const link& joined : state.links()) fitting += !joined.is_removed() && shapes_fit(state, joined);
   const std::size_t fewer = std::min(state.side(reference_side).series.size(), state.side(run_side).series.size());
   if (fitting >= shortest_sequence && 5 * fitting >= 4 * fewer) {
     state.notes.emplace_back("no names or values agree, so every pair is a guess: check that both had the same input");
     return;
   }
-  for (std::size_t index = 0; index < counts.links; ++index) state.remove(index);
+  for (std::size_t index = 0; index < state.links().size(); ++index) state.remove(index);
 }
 
-/// Whether what follows the guess is much worse than what precedes it. Nothing if the order cannot tell.
-std::optional<bool> spreads(matching& state, std::size_t guess, double before, const std::set<std::size_t>& believed) {
-  const std::vector<std::size_t> later = links_beside(state, guess, true, believed);
-  if (later.empty() || !state.side(run_side).set->ordered) return std::nullopt;
-  // Rounding noise also grows quickly in the first layer, but stays far below the error of a guess.
-  const double limit = std::max(spreading_factor * before, state.match_of(guess).distance / 10);
-  for (const std::size_t index : later) {
-    // A tensor that has the reference's values, however misplaced, was computed from the right inputs.
-    if (state.match_of(index).distance > limit)
-      return !is_akin(state, state.links()[index], std::min(before, close_distance));
+/// The links that join the same two roles, in the run's order.
+std::vector<indices> links_by_roles(const matching& state) {
+  std::map<std::pair<std::size_t, std::size_t>, std::size_t> numbers;
+  std::vector<indices> groups;
+  for (std::size_t index = 0; index < state.size(run_side); ++index) {
+    const auto found = state.link_of(run_side, index);
+    if (!found || state.links()[*found].first(run_side) != index) continue;
+    const std::size_t role = state.at(run_side, index).role;
+    const auto [place, is_new] =
+        numbers.try_emplace({state.first_of(state.links()[*found], reference_side).role, role}, groups.size());
+    const bool is_alone = is_new || state.side(run_side).counts_tensors(role);
+    (is_alone ? groups.emplace_back() : groups[place->second]).push_back(*found);
   }
-  const bool has_grown = before >= close_distance && greatest_distance(state, later) > 1.25 * before;
-  return has_grown ? std::nullopt : std::optional(false);
-}
-
-/// The error after the first guess may come from a real fault just behind it. Then a later layer shows tensors that
-/// are unrelated between neighbours that still agree.
-bool is_harmless_later(matching& state, const std::vector<std::size_t>& guesses,
-                       const std::set<std::size_t>& believed) {
-  constexpr std::size_t most_layers = 6;
-  for (std::size_t layer = 1; layer < std::min(guesses.size(), most_layers); ++layer) {
-    const double before = greatest_distance(state, links_beside(state, guesses[layer], false));
-    const std::vector<std::size_t> later = links_beside(state, guesses[layer], true, believed);
-    const double after = later.empty() ? 1 : greatest_distance(state, later);
-    const double own = state.match_of(guesses[layer]).distance;
-    if (after < related_distance && after <= spreading_factor * before && own > 2 * std::max(before, after))
-      return true;
-  }
-  return false;
-}
-
-/// The last tensor of both sides, in one shape. Nothing follows that could show its fault, and it is the result.
-bool is_output(const matching& state, const link& joined) {
-  constexpr std::int64_t smallest_output = 32;
-  for (const std::size_t which : {reference_side, run_side}) {
-    if (!state.side(which).set->ordered || joined.entries[which][0] + 1 != state.size(which)) return false;
-  }
-  const dims& shape = state.side(run_side).entries.back().first().shape;
-  return element_count(shape) >= smallest_output &&
-         squeezed(shape) == squeezed(state.side(reference_side).entries.back().first().shape);
-}
-
-bool is_believable(matching& state, const std::vector<std::size_t>& guesses, const census& counts,
-                   const std::set<std::size_t>& believed) {
-  const link& first = state.links()[guesses[0]];
-  const double before = greatest_distance(state, links_beside(state, guesses[0], false));
-  if (before >= related_distance) return true;
-  if (first.method == pair_method::values && state.match_of(guesses[0]).distance < spreading_factor * before)
-    return true;
-  if (is_akin(state, first, std::min(before, close_distance))) return true;
-
-  const std::optional<bool> spreading = spreads(state, guesses[0], before, believed);
-  if (spreading == true) return counts.all_paired || !is_harmless_later(state, guesses, believed);
-  if (counts.names_agree)
-    return guesses.size() == 1 && (first.method == pair_method::values || is_output(state, first));
-  if (!shapes_fit(state, first)) return counts.all_paired && guesses.size() == 1;
-  return guesses.size() == 1 || counts.all_paired || !spreading;
+  return groups;
 }
 
 }  // namespace
 
-void prune_guesses(matching& state) {
-  const census counts(state);
-  if (counts.anchored == 0) {
-    check_unanchored(state, counts);
-    return;
-  }
-  // Guesses are judged together if they join the same two roles, by the first: the others may follow a real fault.
-  std::map<std::pair<std::size_t, std::size_t>, std::size_t> group_of;
-  std::vector<std::vector<std::size_t>> groups;
-  for (std::size_t index = 0; index < state.size(run_side); ++index) {
-    const auto found = state.link_of(run_side, index);
-    if (!found) continue;
-    const link& joined = state.links()[*found];
-    if (joined.entries[run_side][0] != index || !is_guess(joined)) continue;
-    const std::pair roles(state.at(reference_side, joined.entries[reference_side][0]).role,
-                          state.at(run_side, index).role);
-    const auto [place, added] = group_of.try_emplace(roles, groups.size());
-    if (added) groups.emplace_back();
-    groups[place->second].push_back(*found);
-  }
-
-  // From the end, since a guess is judged by what follows it.
-  std::set<std::size_t> believed;
-  std::vector<const std::vector<std::size_t>*> doubtful;
-  for (auto guesses = groups.rbegin(); guesses != groups.rend(); ++guesses) {
-    state.report_progress("checking guesses", static_cast<std::size_t>(guesses - groups.rbegin()), groups.size());
-    if (is_believable(state, *guesses, counts, believed)) {
-      believed.insert(guesses->begin(), guesses->end());
-    } else {
-      doubtful.push_back(&*guesses);
+void unlink_misleading_names(matching& state) {
+  constexpr std::size_t reach = 8;
+  const std::array open{state.open_entries(reference_side), state.open_entries(run_side)};
+  if (open[reference_side].empty() && open[run_side].empty()) return;
+  const std::vector<bool> trusted(state.links().size(), true);
+  const auto has_better_partner = [&](std::size_t link_index) {
+    const link& joined = state.links()[link_index];
+    if (joined.method == pair_method::map || joined.is_fused() || state.match_of(link_index).is_settled()) return false;
+    for (const std::size_t which : {reference_side, run_side}) {
+      for (const std::size_t other : around(open[which], joined.first(which), reach)) {
+        members entries = joined.entries;
+        entries[which] = {other};
+        const sampled_distance match = state.values().best(state.tensors(entries));
+        if (!match.telling || !match.agrees() || match.distance > 0.9 * state.match_of(link_index).distance) continue;
+        // A kernel that did nothing also agrees with another tensor, its input. But its error spreads.
+        const surroundings layer(state, link_index, trusted);
+        return layer.after ? *layer.after <= std::max(layer.noise_limit(), noise_growth * match.distance)
+                           : which == run_side;
+      }
     }
+    return false;
+  };
+  for (const indices& links : links_by_roles(state)) {
+    if (!has_better_partner(links[0]) || (links.size() > 1 && !has_better_partner(links[1]))) continue;
+    for (const std::size_t index : links) state.remove(index);
   }
-  std::ranges::reverse(doubtful);
+}
+
+void prune_guesses(matching& state) {
+  std::vector<bool> trusted;
+  std::ptrdiff_t by_name = 0;
+  for (const link& joined : state.links()) {
+    trusted.push_back(!joined.is_removed() && joined.method != pair_method::order);
+    by_name += !joined.is_removed() && joined.method < pair_method::values;
+  }
+  const std::ptrdiff_t anchors = std::ranges::count(trusted, true);
+  if (anchors == 0) return check_unanchored(state);
+  const std::array open{state.open_entries(reference_side), state.open_entries(run_side)};
+  const std::vector<indices> groups = links_by_roles(state);
+  std::vector<const indices*> dropped;
+  // From the end, since a link is judged by what follows it.
+  for (auto links = groups.rbegin(); links != groups.rend(); ++links) {
+    state.report_progress("checking guesses", static_cast<std::size_t>(links - groups.rbegin()), groups.size());
+    const link& first = state.links()[links->front()];
+    bool keep = first.method < pair_method::values || state.match_of(links->front()).is_settled();
+    if (!keep && first.method == pair_method::order && !shapes_fit(state, first)) {
+      keep = open[reference_side].empty() && open[run_side].empty() &&
+             (surroundings(state, links->front(), trusted).spreads || (links->size() == 1 && 2 * by_name < anchors));
+    } else if (!keep) {
+      keep = !are_different_tensors(state, *links, trusted) ||
+             (links->size() == 1 && has_no_rival(state, links->front(), trusted, open, 2 * by_name >= anchors));
+    }
+    for (const std::size_t index : *links) trusted[index] = keep;
+    if (!keep) dropped.push_back(&*links);
+  }
   std::size_t notes = 0;
-  for (const std::vector<std::size_t>* guesses : doubtful) {
-    const link& first = state.links()[guesses->front()];
+  for (auto links = dropped.rbegin(); links != dropped.rend(); ++links) {
+    const link& first = state.links()[(*links)->front()];
     if (shapes_fit(state, first) && ++notes <= most_notes) {
-      const std::string others = guesses->size() > 1 ? formatted(" (and {} more like it)", guesses->size() - 1) : "";
+      const std::string others = (*links)->size() > 1 ? formatted(" (and {} more like it)", (*links)->size() - 1) : "";
       state.notes.push_back(formatted(
           "{}{} lies where the reference has {}, but their values differ and no error follows from it, so they are "
           "taken for different tensors; a map can pair them",
-          printable(state.at(run_side, first.entries[run_side][0]).name()), others,
-          printable(state.at(reference_side, first.entries[reference_side][0]).name())));
+          printable(state.first_of(first, run_side).name()), others,
+          printable(state.first_of(first, reference_side).name())));
     }
-    for (const std::size_t index : *guesses) state.remove(index);
+    for (const std::size_t index : **links) state.remove(index);
   }
 }
 

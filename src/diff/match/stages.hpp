@@ -4,7 +4,7 @@
 
 #include "diff/match/matching.hpp"
 
-// The stages of pairing, from the strongest evidence to the weakest. Each has a file of its name.
+// The stages of matching, in the order in which they run.
 
 namespace kernelscope::diagnose::match {
 
@@ -17,14 +17,22 @@ void link_by_normalised_name(matching& state);
 /// Two files of one tensor each, such as "expected.npy" and "output.npy".
 void link_only_tensors(matching& state);
 
-/// Runs `link_fused` and `link_by_role` too, between close matches and distant ones.
+/// Finds the tensors that repeat an earlier one of their side, as a module repeats the output of its last child.
+void mark_copies(matching& state);
+/// Removes the links of a name that means different tensors on the two sides.
+void unlink_misleading_names(matching& state);
+
+/// Runs the next three stages too, between close matches and distant ones.
 void link_by_values(matching& state);
 /// With `may_be_faulty`, one part that agrees is enough.
 void link_fused(matching& state, bool may_be_faulty);
-void link_by_role(matching& state);
+/// Adds the `candidates` of each two roles that come closer than `limit` somewhere, and links their other layers too.
+void link_by_role(matching& state, const std::vector<link>& candidates, double limit);
+/// Links the other layers of roles that are linked in some.
+void complete_roles(matching& state);
 void link_by_order(matching& state);
 
-/// Removes guesses that are better explained as two tensors that only one side traces.
+/// Removes links that are better explained as two tensors that only one side traces.
 void prune_guesses(matching& state);
 
 }  // namespace kernelscope::diagnose::match

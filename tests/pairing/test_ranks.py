@@ -215,12 +215,19 @@ UNUSUAL_SPREADS = {
     "rows, then columns": lambda x: grid(x, (2, 2), (0, 1)),
     "columns, then rows": lambda x: grid(x, (2, 4), (1, 0)),
     "an uneven grid": lambda x: grid(x, (5, 3), (0, 1)),
+    "each shard padded to the whole": lambda x: padded_shards(x, 2, 1, x.shape[1]),
+    "a grid of padded rows": lambda x: [s for rows in padded_shards(x, 2, 0, 8) for s in np.hsplit(rows, 2)],
+    "a grid padded both ways": lambda x: [s for r in padded_shards(x, 2, 0, 8) for s in padded_shards(r, 2, 1, 24)],
+    "a grid padded at its end": lambda x: grid(np.pad(x, [(0, 4), (0, 0)]), (2, 2), (0, 1)),
 }
 
 
+def on_ranks(trace, spread):
+    return [dict(zip(trace, shards, strict=True)) for shards in zip(*map(spread, trace.values()), strict=True)]
+
+
 def spread_over_ranks(trace, spread):
-    copies = {name: UNUSUAL_SPREADS[spread](x) for name, x in trace.items()}
-    return [dict(zip(copies, shards, strict=True)) for shards in zip(*copies.values(), strict=True)]
+    return on_ranks(trace, UNUSUAL_SPREADS[spread])
 
 
 @pytest.mark.parametrize("spread", UNUSUAL_SPREADS)
@@ -301,3 +308,41 @@ def test_one_token_in_a_padded_batch_of_shards(diff, normal, width):
     x = normal(1, width)
     padded = np.pad(x, [(0, 15), (0, -width % 4)])
     assert diff({"x": x}, [{"x": shard} for shard in np.hsplit(padded, 4)])["ok"]
+
+
+SUMMED_GRIDS = {
+    "neighbours add up": lambda x: [term for rows in np.vsplit(x, 2) for term in partial_sums(rows, 2)],
+    "groups add up": lambda x: [rows for term in partial_sums(x, 3) for rows in np.array_split(term, 5)],
+    "padded": lambda x: [rows for term in partial_sums(x, 2) for rows in padded_shards(term, 2, 0, 8)],
+}
+
+
+@pytest.mark.parametrize("spread", SUMMED_GRIDS)
+def test_shards_of_partial_sums(diff, model, spread):
+    run = on_ranks(model(), SUMMED_GRIDS[spread])
+    assert diff(model(), run, "--strict")["ok"]
+    run[3]["layers.2.q"] = run[3]["layers.2.q"] * np.float32(np.nan)
+    assert blame(diff(model(), run)) == ("layers.2.q", None, 3)
+
+
+@pytest.mark.parametrize("fill", [0, np.nan, 1e3])
+@pytest.mark.parametrize(("rows", "ranks"), [(32, 4), (24, 4), (32, 2), (64, 4)])
+def test_padding_may_fill_half_the_ranks_or_more(diff, model, normal, rows, ranks, fill):
+    run = on_ranks(model(), lambda x: np.vsplit(np.vstack([x, fill * normal(rows - 12, x.shape[1])]), ranks))
+    assert diff(model(), run, "--strict")["ok"]
+    run[0]["layers.2.q"][1, 1] += 1
+    assert blame(diff(model(), run)) == ("layers.2.q", None, 0)
+
+
+@pytest.mark.parametrize("ways", [1, 2])
+def test_replicas_that_go_wrong_for_good_are_not_padding(diff, model, normal, ways):
+    def group(trace):
+        return on_ranks(trace, lambda x: np.vsplit(np.pad(x, [(0, 4), (0, 0)]), ways))
+
+    report = diff(model(), group(model()) + group(model({"layers.0.k": lambda x: normal(*x.shape)})))
+    assert blame(report)[:2] == ("layers.0.k", "replicas_disagree")
+
+
+def test_a_lone_padded_replica_is_not_padding(diff, normal):
+    x = normal(13, 32)
+    assert blame(diff({"x": x}, [{"x": np.pad(x, [(0, 3), (0, 0)])}, {"x": normal(16, 32)}]))[2] == 1

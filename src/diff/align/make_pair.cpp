@@ -1,10 +1,8 @@
-#include "diff/align/make_pair.hpp"
-
 #include <algorithm>
 
 #include "core/format.hpp"
-#include "diff/align/rank_at_fault.hpp"
 #include "diff/align/rank_faults.hpp"
+#include "diff/align/stages.hpp"
 #include "trace/format/trace_format.hpp"
 
 namespace kernelscope::diagnose::match {
@@ -70,10 +68,6 @@ tensor_pair describe(const unit& one) {
   return pair;
 }
 
-void add_layout(tensor_pair& pair, const std::string& text) {
-  pair.layout += (pair.layout.empty() || text.empty() ? "" : ", ") + text;
-}
-
 /// Statistics do not depend on the order of elements, but cannot be cut or joined.
 bool summaries_compare(const unit& one) {
   const auto is_one_tensor = [](const piece& tensor) {
@@ -89,14 +83,14 @@ bool summaries_compare(const unit& one) {
 void describe_layout(tensor_pair& pair, const unit& one, const chosen_arrangement& settled, const arranged& tensors) {
   const arrangement& how = *settled.chosen;
   const std::string of_reference = how.reference.describe(one.reference);
-  if (!of_reference.empty()) add_layout(pair, "the reference " + of_reference);
-  add_layout(pair, how.run.describe(one.run));
+  if (!of_reference.empty()) add_layout(pair.layout, "the reference " + of_reference);
+  add_layout(pair.layout, how.run.describe(one.run));
   if (!how.run.is_incomplete(one.run)) {
-    add_layout(pair, how.fit.describe(assemble(one.run, how.run)[0].shape(), tensors.reference.shape()));
+    add_layout(pair.layout, how.fit.describe(assemble(one.run, how.run)[0].shape(), tensors.reference.shape()));
   }
-  if (!how.fit.channels.places.empty()) add_layout(pair, "the order of channels undone");
-  if (settled.by_role) add_layout(pair, "as in other layers");
-  if (settled.guessed) add_layout(pair, "by the shapes alone");
+  if (settled.channels) add_layout(pair.layout, "the order of channels undone");
+  if (settled.by_role) add_layout(pair.layout, "as in other layers");
+  if (settled.guessed) add_layout(pair.layout, "by the shapes alone");
   pair.guessed = pair.guessed || settled.guessed;
   pair.shape = tensors.reference.shape();
   // The count is of the stored first axis, which is no longer the compared one.
@@ -106,13 +100,12 @@ void describe_layout(tensor_pair& pair, const unit& one, const chosen_arrangemen
 }
 
 /// Returns the run's values to judge.
-lazy_tensor examine_ranks(tensor_pair& pair, const unit& one, const chosen_arrangement& settled,
+lazy_tensor examine_ranks(tensor_pair& pair, const unit& one, const chosen_arrangement& settled, const arrangement& how,
                           const arranged& tensors, probe& values) {
-  const arrangement& how = *settled.chosen;
   const replica_audit audit = audit_replicas(one, settled, tensors, values.exact());
   const lazy_tensor& run = tensors.replicas[audit.worst];
   pair.fault = audit.fault;
-  if (!audit.identical && !audit.fault) add_layout(pair, "not bit for bit");
+  if (!audit.identical && !audit.fault) add_layout(pair.layout, "not bit for bit");
   if (how.run.kind == spread_kind::replicated) {
     if (audit.identical) pair.fault = find_reduced_twice(one, settled, tensors, values.files());
     if (!audit.identical && !settled.unreduced) pair.rank = one.run.rank_of(audit.worst);
@@ -122,11 +115,8 @@ lazy_tensor examine_ranks(tensor_pair& pair, const unit& one, const chosen_arran
       return shards_at_fault(reference, run, begin, end);
     };
   } else {
-    std::vector<std::pair<int, lazy_tensor>> terms;
-    terms.reserve(one.run.copies.size());
-    for (std::size_t copy = 0; copy < one.run.copies.size(); ++copy) {
-      terms.emplace_back(one.run.rank_of(copy), how.fit.apply(one.run.copies[copy], pair.shape));
-    }
+    std::vector<lazy_tensor> terms = join_shards(one.run, how.run);
+    for (lazy_tensor& term : terms) term = how.fit.apply(term, pair.shape);
     pair.summed_ranks = static_cast<int>(terms.size());
     pair.holders = [reference = tensors.reference, terms](const dims& begin, const dims& end) {
       return summand_at_fault(reference, terms, begin, end);
@@ -139,7 +129,7 @@ lazy_tensor examine_ranks(tensor_pair& pair, const unit& one, const chosen_arran
 
 std::optional<tensor_pair> make_pair(const unit& one, const chosen_arrangement& settled, probe& values) {
   tensor_pair pair = describe(one);
-  if (!one.reference.source->has_values() || !one.run.source->has_values()) {
+  if (!one.has_values()) {
     if (summaries_compare(one)) {
       pair.read = [a = pair.reference_stored, b = pair.run_stored] { return pair_values{a->read(), b->read()}; };
       return pair;
@@ -151,11 +141,11 @@ std::optional<tensor_pair> make_pair(const unit& one, const chosen_arrangement& 
     return pair;
   }
 
-  const arrangement& how = *settled.chosen;
+  const arrangement how = settled.channels ? settled.chosen->with(*settled.channels) : *settled.chosen;
   const arranged tensors = arrange(one.reference, one.run, how);
   describe_layout(pair, one, settled, tensors);
   const lazy_tensor run =
-      one.run.copies.size() == 1 ? tensors.replicas[0] : examine_ranks(pair, one, settled, tensors, values);
+      one.run.copies.size() == 1 ? tensors.replicas[0] : examine_ranks(pair, one, settled, how, tensors, values);
   pair.read = [reference = tensors.reference, run] { return pair_values{reference.read(), run.read()}; };
 
   const std::vector<int> missing = missing_ranks(one, how, tensors, values.files());

@@ -5,8 +5,8 @@
 #include "core/format.hpp"
 #include "core/name_table.hpp"
 #include "core/text.hpp"
-#include "diff/align/make_pair.hpp"
 #include "diff/align/rank_faults.hpp"
+#include "diff/align/stages.hpp"
 #include "diff/match/stages.hpp"
 
 namespace kernelscope::diagnose {

@@ -1,13 +1,10 @@
-#include "diff/align/rank_at_fault.hpp"
-
 #include <algorithm>
 #include <cmath>
 #include <limits>
 #include <map>
 #include <set>
 
-#include "backend/cpu/decode.hpp"
-#include "diff/layout/sampled_distance.hpp"
+#include "diff/align/rank_faults.hpp"
 
 namespace kernelscope::diagnose::match {
 namespace {
@@ -25,9 +22,8 @@ std::vector<std::int64_t> positions_in(const dims& shape, const dims& begin, con
   const std::int64_t size = element_count(extent);
   std::vector<std::int64_t> positions;
   for (std::int64_t index = 0; index < std::min(size, most_samples); ++index) {
-    const std::int64_t within = size <= most_samples ? index
-                                : index < 2          ? index * (size - 1)
-                                                     : sample_position(index, size);
+    std::int64_t within = size <= most_samples ? index : sample_position(index, size);
+    if (size > most_samples && index < 2) within = index * (size - 1);
     dims index_in_box = unravel(within, extent);
     for (int axis = 0; axis < shape.size(); ++axis) index_in_box[axis] += begin[axis];
     positions.push_back(ravel(index_in_box, shape));
@@ -35,46 +31,28 @@ std::vector<std::int64_t> positions_in(const dims& shape, const dims& begin, con
   return positions;
 }
 
-int rank_at(const lazy_tensor& run, std::int64_t flat) { return run.source(flat)->rank.value_or(0); }
-
 /// Of each element's error over the size of the element and of its neighbours.
 struct shard_error {
-  double mean = 0, peak = 0;
+  double mean = 0, peak = 0, count = 0;
 };
 
 std::map<int, shard_error> errors_by_rank(const lazy_tensor& reference, const lazy_tensor& run) {
-  constexpr std::int64_t block = 4096;
-  const loaded_tensor expected = reference.read();
-  const loaded_tensor held = run.read();
+  const std::vector<double> a = reference.first_values(run.size()), b = run.first_values(run.size());
+  double typical = 0;
+  for (const double value : a) typical += std::isfinite(value) ? std::abs(value) / static_cast<double>(a.size()) : 0;
   std::map<int, shard_error> errors;
-  std::map<int, double> counts;
-  std::vector<double> a;
-  std::vector<double> b;
-  for (std::int64_t start = 0; start < run.size(); start += block) {
-    a.resize(static_cast<std::size_t>(std::min(block, run.size() - start)));
-    b.resize(a.size());
-    cpu::decode(collapse(expected.view), start, std::ssize(a), a.data());
-    cpu::decode(collapse(held.view), start, std::ssize(b), b.data());
-    double typical = 0;
-    for (const double value : a) typical += std::isfinite(value) ? std::abs(value) / static_cast<double>(a.size()) : 0;
-    for (std::size_t index = 0; index < a.size(); ++index) {
-      const bool same = a[index] == b[index] || (std::isnan(a[index]) && std::isnan(b[index]));
-      const double share = same ? 0 : std::abs(a[index] - b[index]) / (std::abs(a[index]) + typical);
-      const double size = std::isfinite(share) ? share : std::numeric_limits<float>::max();
-      const int rank = rank_at(run, start + static_cast<std::int64_t>(index));
-      shard_error& error = errors[rank];
-      error = {error.mean + size, std::max(error.peak, size)};
-      ++counts[rank];
-    }
+  for (std::int64_t flat = 0; flat < run.size(); ++flat) {
+    const bool same = a[flat] == b[flat] || (std::isnan(a[flat]) && std::isnan(b[flat]));
+    const double share = same ? 0 : std::abs(a[flat] - b[flat]) / (std::abs(a[flat]) + typical);
+    const double size = std::isfinite(share) ? share : std::numeric_limits<float>::max();
+    shard_error& error = errors[run.rank_at(flat)];
+    error = {error.mean + (size - error.mean) / (error.count + 1), std::max(error.peak, size), error.count + 1};
   }
-  for (auto& [rank, error] : errors) error.mean /= counts[rank];
   return errors;
 }
 
 double correlation(const std::vector<double>& a, const std::vector<double>& b) {
-  double ab = 0;
-  double aa = 0;
-  double bb = 0;
+  double ab = 0, aa = 0, bb = 0;
   for (std::size_t index = 0; index < a.size(); ++index) {
     if (!std::isfinite(a[index]) || !std::isfinite(b[index])) continue;
     ab += a[index] * b[index];
@@ -89,7 +67,7 @@ double correlation(const std::vector<double>& a, const std::vector<double>& b) {
 std::vector<int> shards_at_fault(const lazy_tensor& reference, const lazy_tensor& run, const dims& begin,
                                  const dims& end) {
   std::set<int> in_box;
-  for (const std::int64_t flat : positions_in(run.shape(), begin, end)) in_box.insert(rank_at(run, flat));
+  for (const std::int64_t flat : positions_in(run.shape(), begin, end)) in_box.insert(run.rank_at(flat));
   std::vector<int> ranks;
   if (in_box.size() > 1) {
     const std::map<int, shard_error> errors = errors_by_rank(reference, run);
@@ -105,7 +83,7 @@ std::vector<int> shards_at_fault(const lazy_tensor& reference, const lazy_tensor
   return ranks.empty() ? std::vector(in_box.begin(), in_box.end()) : ranks;
 }
 
-std::vector<int> summand_at_fault(const lazy_tensor& reference, const std::vector<std::pair<int, lazy_tensor>>& terms,
+std::vector<int> summand_at_fault(const lazy_tensor& reference, const std::vector<lazy_tensor>& terms,
                                   const dims& begin, const dims& end) {
   open_tensors files;
   const std::vector<std::int64_t> positions = positions_in(reference.shape(), begin, end);
@@ -116,9 +94,10 @@ std::vector<int> summand_at_fault(const lazy_tensor& reference, const std::vecto
   };
   const std::vector<double> expected = values_of(reference);
   std::vector<double> sum(positions.size());
-  std::vector<int> broken;
-  std::vector<int> blank;
-  for (const auto& [rank, term] : terms) {
+  if (positions.empty()) return {};
+  std::vector<int> broken, blank;
+  for (const lazy_tensor& term : terms) {
+    const int rank = term.rank_at(positions[0]);
     const std::vector<double> values = values_of(term);
     std::ranges::transform(sum, values, sum.begin(), std::plus());
     if (!std::ranges::equal(values, expected,
@@ -135,7 +114,8 @@ std::vector<int> summand_at_fault(const lazy_tensor& reference, const std::vecto
   std::ranges::transform(sum, expected, error.begin(), std::minus());
   std::vector<std::pair<double, int>> scores;
   scores.reserve(terms.size());
-  for (const auto& [rank, term] : terms) scores.emplace_back(correlation(error, values_of(term)), rank);
+  for (const lazy_tensor& term : terms)
+    scores.emplace_back(correlation(error, values_of(term)), term.rank_at(positions[0]));
   std::ranges::sort(scores, std::greater());
   // An error that follows the whole sum, such as a wrong factor, belongs to no one rank.
   const bool stands_out = scores[0].first > std::max({0.3, 2 * scores[1].first, correlation(error, sum)});

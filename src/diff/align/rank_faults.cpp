@@ -26,10 +26,6 @@ bool beyond_rounding(const comparison& one, const comparison& best, dtype type) 
          one.max_absolute.error > replica_spread * best.max_absolute.error + 4 * step * std::max(value, typical);
 }
 
-int rank_at(const lazy_tensor& tensor, const dims& index) {
-  return tensor.source(ravel(index, tensor.shape()))->rank.value_or(0);
-}
-
 const char* pattern_of(const comparison& between) {
   if (between.nonfinite_count > 0) return "nonfinite";
   if (between.mismatch_count * 100 <= between.count || between.mismatch_count == 1) return "sparse";
@@ -69,15 +65,15 @@ replica_audit audit_replicas(const unit& one, const chosen_arrangement& settled,
     const comparison between = compare_exactly(closest, replicas[replica].read());
     if (between.mismatch_count == 0) continue;
     const dims& place = between.first_mismatch.index;
-    const int rank = rank_at(replicas[replica], place);
+    const int rank = replicas[replica].rank_at(ravel(place, tensors.reference.shape()));
     wrong.insert(rank);
     if (audit.fault && replica != audit.worst) continue;
-    audit.fault = {
-        pattern_of(between), "replicas_disagree", rank,
-        formatted("replicas disagree: rank {} differs from rank {}, which is closer to the reference, in {} "
-                  "of {} elements, first at {} with {} against {}",
-                  rank, rank_at(replicas[best], place), between.mismatch_count, between.count, to_string(place),
-                  to_string(between.first_mismatch.run), to_string(between.first_mismatch.reference))};
+    audit.fault = {pattern_of(between), "replicas_disagree", rank,
+                   formatted("replicas disagree: rank {} differs from rank {}, which is closer to the reference, in {} "
+                             "of {} elements, first at {} with {} against {}",
+                             rank, replicas[best].rank_at(ravel(place, tensors.reference.shape())),
+                             between.mismatch_count, between.count, to_string(place),
+                             to_string(between.first_mismatch.run), to_string(between.first_mismatch.reference))};
   }
   if (wrong.size() > 1) audit.fault->evidence += formatted("; {} are wrong", ranks_text({wrong.begin(), wrong.end()}));
   return audit;
@@ -92,8 +88,7 @@ std::optional<structural_fault> find_same_shard(const unit& one, const lazy_tens
   for (const sample& drawn : take_samples(reference, run, samples_per_rank * std::ssize(shards.copies), files)) {
     by_copy[run.source(drawn.flat)].push_back(drawn);
   }
-  std::vector<std::size_t> right;
-  std::vector<std::size_t> wrong;
+  indices right, wrong;
   for (std::size_t copy = 0; copy < shards.copies.size(); ++copy) {
     const auto found = by_copy.find(&shards.stored(copy));
     if (found != by_copy.end()) (measure(found->second).agrees() ? right : wrong).push_back(copy);

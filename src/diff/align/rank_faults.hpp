@@ -2,7 +2,7 @@
 
 #include <optional>
 
-#include "diff/align/choose_arrangements.hpp"
+#include "diff/align/stages.hpp"
 
 namespace kernelscope::diagnose::match {
 
@@ -28,5 +28,15 @@ std::optional<structural_fault> find_reduced_twice(const unit& one, const chosen
 std::vector<int> missing_ranks(const unit& one, const arrangement& how, const arranged& tensors, open_tensors& files);
 
 structural_fault missing_rank_fault(const std::vector<int>& ranks, const std::string& what);
+
+/// The ranks whose shards meet the box [begin, end), in order. If some of those shards are much further from the
+/// reference than the others, only their ranks.
+std::vector<int> shards_at_fault(const lazy_tensor& reference, const lazy_tensor& run, const dims& begin,
+                                 const dims& end);
+
+/// The rank whose partial sum explains the error in the box, if just one does: its values there are not finite, or
+/// all zero, or the error follows them.
+std::vector<int> summand_at_fault(const lazy_tensor& reference, const std::vector<lazy_tensor>& terms,
+                                  const dims& begin, const dims& end);
 
 }  // namespace kernelscope::diagnose::match

@@ -1,9 +1,8 @@
-#include "diff/align/units.hpp"
-
 #include <algorithm>
 
 #include "core/format.hpp"
 #include "core/text.hpp"
+#include "diff/align/stages.hpp"
 
 namespace kernelscope::diagnose::match {
 namespace {
@@ -84,8 +83,8 @@ std::vector<uncut> cut_into_parts(matching& state, std::vector<uncut> fused) {
         continue;
       }
       const fusion_cut& cut = cuts[outcomes[index].choice];
-      one.add_layout(formatted("{} of the {} fused tensor", cut.describe(group.whole(), part),
-                               group.run_is_whole() ? "run's" : "reference's"));
+      add_layout(one.layout, formatted("{} of the {} fused tensor", cut.describe(group.whole(), part),
+                                       group.run_is_whole() ? "run's" : "reference's"));
       parts.push_back(with_tensors(std::move(one), group.part(cut, part)));
     }
   }
@@ -104,9 +103,10 @@ void add_steps(const uncut& whole, const step_cut& cut, bool guessed, std::vecto
     std::tie(one.reference, one.run) = group.step(cut, step);
     one.guessed = one.guessed || guessed;
     const auto [begin, end] = cut.rows(step);
-    one.add_layout(formatted("{} along axis {} of the {}",
-                             end - begin == 1 ? formatted("position {}", begin) : formatted("{}..{}", begin, end - 1),
-                             cut.axis, group.run_has_steps() ? "reference" : "run"));
+    add_layout(one.layout,
+               formatted("{} along axis {} of the {}",
+                         end - begin == 1 ? formatted("position {}", begin) : formatted("{}..{}", begin, end - 1),
+                         cut.axis, group.run_has_steps() ? "reference" : "run"));
   }
 }
 
@@ -140,12 +140,12 @@ void cut_into_steps(matching& state, const std::vector<uncut>& stepped, std::vec
   }
 }
 
-bool needs_steps(const uncut& one, bool exact) {
+bool needs_steps(const uncut& one, probe& values) {
   if (!one.base.misfit.empty() || !has_values(one.tensors)) return false;
   if (one.tensors.steps().size() > 1) return true;
   const piece& reference = one.base.reference;
   const piece& run = one.base.run;
-  return run.copies[0].size() < reference.copies[0].size() && arrangements_of(reference, run, exact).empty();
+  return run.copies[0].size() < reference.copies[0].size() && values.choices(reference, run).empty();
 }
 
 /// For each of the run's copies, the reference's on the same rank, if all have one of the same shape.
@@ -183,7 +183,7 @@ std::vector<unit> cut_into_ranks(std::vector<unit> units) {
       };
       result.push_back({only(one.reference, counterparts[copy]), only(one.run, copy), one.origin, one.layout,
                         one.guessed, one.misfit});
-      result.back().add_layout("rank by rank");
+      add_layout(result.back().layout, "rank by rank");
     }
     std::ranges::set_difference(one.reference.ranks(), one.run.ranks(),
                                 std::back_inserter(result.back().lacking_ranks));
@@ -195,15 +195,13 @@ std::vector<unit> cut_into_ranks(std::vector<unit> units) {
 
 std::string unit::role() const { return formatted("{} {}", reference.source->role, run.source->role); }
 
-void unit::add_layout(const std::string& text) { layout += (layout.empty() || text.empty() ? "" : ", ") + text; }
-
 std::vector<unit> cut_into_units(matching& state) {
   std::vector<unit> units;
   units.reserve(state.links().size());
   std::vector<uncut> fused;
   std::vector<uncut> stepped;
   const auto sort_out = [&](uncut one) {
-    if (needs_steps(one, state.values().exact())) {
+    if (needs_steps(one, state.values())) {
       stepped.push_back(std::move(one));
     } else {
       units.push_back(std::move(one.base));
@@ -215,7 +213,7 @@ std::vector<unit> cut_into_units(matching& state) {
     unit base{.origin = &joined, .guessed = joined.method == pair_method::order};
     if (joined.declared.transposed) {
       swap_last_axes(group.run);
-      base.add_layout("transposed as the map says");
+      add_layout(base.layout, "transposed as the map says");
     }
     if (!group.is_fused()) {
       sort_out(with_tensors(std::move(base), std::move(group)));

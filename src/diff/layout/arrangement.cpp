@@ -17,45 +17,34 @@ int squeezed_axis(const dims& shape, int axis) {
   return static_cast<int>(std::count_if(shape.begin(), shape.begin() + axis, [](auto length) { return length != 1; }));
 }
 
-/// Whether trimming would throw away ranks that could be replicas of the others. That would pass any that disagree.
-bool drops_replicas(const piece& run, const spread& how, const dims& whole, const shape_fit& fit) {
-  if (how.kind != spread_kind::split || !fit.pads()) return false;
-  if (whole[how.axis] == 1) return true;
-  const std::int64_t shard = std::max<std::int64_t>(run.copies[0].shape()[how.axis], 1);
-  const auto kept = static_cast<std::size_t>(ceil_div(fit.kept[squeezed_axis(whole, how.axis)], shard));
-  return kept == 1 || (kept < how.ways && how.ways % kept == 0 && run.has_equal_shapes());
-}
-
-/// What `how` trims from the end of the joined shards may instead lie at the end of each.
-void add_padded_shards(const piece& run, const dims& whole, arrangement how, std::vector<arrangement>& found) {
-  if (how.run.kind != spread_kind::split || !how.fit.pads() || !how.run.sections.empty() || !run.has_equal_shapes())
-    return;
-  const int axis = squeezed_axis(whole, how.run.axis);
-  const std::int64_t kept = how.fit.kept[axis], ways = static_cast<std::int64_t>(how.run.ways);
-  // Shards that are each long enough for the whole could be replicas.
-  if (kept == how.fit.padded[axis] || kept < ways || kept <= run.copies[0].shape()[how.run.axis]) return;
-  how.run.unpadded = how.fit.padded[axis] = kept;
-  found.push_back(how);
-  how.run.last_is_short = true;
-  if (round_up(kept, ways) - kept > 1 && ceil_div(kept, ways) < run.copies[0].shape()[how.run.axis])
-    found.push_back(how);
-}
-
-bool needs_reshape(const piece& reference, const piece& run, const arrangement& how) {
-  return squeezed(assembled_shape(run, how.run)) != squeezed(assembled_shape(reference, how.reference));
-}
-
-void add_grids(const piece& reference, const piece& run, std::vector<arrangement>& found) {
-  std::vector<arrangement> grids;
-  for (const spread& of_run : grids_of(run)) {
-    for (const spread& of_reference : spreads_of(reference)) {
-      if (!of_reference.sections.empty()) continue;
-      const auto fits = shape_fits(assembled_shape(run, of_run), assembled_shape(reference, of_reference));
-      if (!fits.empty() && !fits[0].pads() && !fits[0].irregular) grids.push_back({of_reference, of_run, fits[0]});
-    }
+/// Adds `how`, which may trim the end of the joined shards.
+void add_padded_at_end(const piece& run, const dims& whole, arrangement how, std::vector<arrangement>& found) {
+  for (const int axis : {how.run.axis, how.run.group_axis.value_or(how.run.axis)}) {
+    if (how.run.ways == 1 || !how.fit.pads() || whole[axis] == 1) continue;
+    const std::int64_t kept = how.fit.kept[squeezed_axis(whole, axis)], shard = run.copies[0].shape()[axis];
+    if (kept > whole[axis] - shard) continue;
+    if (how.run.group_axis || !how.run.sections.empty() || !run.has_equal_shapes()) return;
+    const auto filled = static_cast<std::size_t>(ceil_div(kept, shard));
+    if (how.run.ways % filled == 0) how.filled_shards = filled;
   }
-  std::ranges::stable_partition(grids, [&](const arrangement& how) { return !needs_reshape(reference, run, how); });
-  found.insert(found.end(), grids.begin(), grids.end());
+  found.push_back(how);
+}
+
+/// What `how` trims from the end of the joined shards along `axis` may instead lie at the end of each.
+void add_padded_shards(const piece& run, const dims& whole, arrangement how, int axis,
+                       std::vector<arrangement>& found) {
+  if (how.run.ways == 1 || !how.fit.pads() || !how.run.sections.empty() || !run.has_equal_shapes() || whole[axis] == 1)
+    return;
+  const std::int64_t kept = how.fit.kept[squeezed_axis(whole, axis)], shard = run.copies[0].shape()[axis];
+  const std::int64_t ways = whole[axis] / shard;
+  if (kept == whole[axis] || kept < ways) return;
+  how.run.unpadded[axis] = how.fit.padded[squeezed_axis(whole, axis)] = kept;
+  for (const bool last_is_short : {false, true}) {
+    if (last_is_short && (round_up(kept, ways) - kept <= 1 || ceil_div(kept, ways) == shard)) break;
+    how.run.last_is_short = how.run.last_is_short || last_is_short;
+    found.push_back(how);
+    if (how.run.group_axis && axis == how.run.axis) add_padded_shards(run, whole, how, *how.run.group_axis, found);
+  }
 }
 
 void add_incomplete(const dims& target, const piece& run, std::vector<arrangement>& found) {
@@ -74,10 +63,14 @@ void add_incomplete(const dims& target, const piece& run, std::vector<arrangemen
   }
 }
 
-/// Sections multiply the arrangements, so they are tried only where the length comes out exactly.
-bool may_have_sections(const spread& reference, const spread& run, const dims& target, const dims& whole) {
-  if (!reference.sections.empty() && std::ranges::count(whole, target[reference.axis]) == 0) return false;
-  return run.sections.empty() || std::ranges::count(target, whole[run.axis]) > 0;
+bool is_worth_trying(const arrangement& how, const dims& target, const dims& whole, bool exact) {
+  const bool moves = how.fit.transposes() || how.fit.irregular;
+  if (exact && (moves || how.fit.pads())) return false;
+  // Sections and grids multiply the arrangements, so they are tried only with plain shapes.
+  if (how.run.group_axis) return how.reference.sections.empty() && !how.fit.irregular && !(moves && how.fit.pads());
+  if (!how.reference.sections.empty() && (moves || std::ranges::count(whole, target[how.reference.axis]) == 0))
+    return false;
+  return how.run.sections.empty() || (!moves && std::ranges::count(target, whole[how.run.axis]) > 0);
 }
 
 bool is_declared(const spread& how, const piece& run, const declared_layout& declared) {
@@ -92,66 +85,66 @@ bool is_declared(const spread& how, const piece& run, const declared_layout& dec
 std::string arrangement::key() const {
   const auto spread_key = [](const spread& how) {
     return formatted("{} {} {} {} {} {} {} {} {}", static_cast<int>(how.kind), how.axis, how.ways, how.strided,
-                     to_string(how.sections), how.repeats, how.group_axis.value_or(-1), how.unpadded.has_value(),
+                     to_string(how.sections), how.repeats, how.group_axis.value_or(-1), how.unpadded.size(),
                      how.last_is_short);
   };
   std::string trimmed;
   for (int axis = 0; axis < fit.kept.size(); ++axis) trimmed += fit.kept[axis] < fit.padded[axis] ? 'p' : '-';
-  return formatted("{}/{}/{}/{}", spread_key(reference), spread_key(run), fit.pads() ? trimmed : "",
+  return formatted("{}/{}/{}/{}/{}", spread_key(reference), spread_key(run), fit.pads() ? trimmed : "", filled_shards,
                    to_string(fit.order));
 }
 
 int arrangement::oddness() const {
+  // One right replica fits as well as this does, so it comes first, and is ruled out by the other ranks' values.
+  if (filled_shards == 1) return -1;
   const auto of_spread = [](const spread& how) {
-    return (how.kind == spread_kind::summed || how.strided ? 1 : 0) + (how.sections.empty() ? 0 : 2) +
-           (how.group_axis ? 1 : 0);
+    return (how.kind == spread_kind::summed) + how.strided + 2 * !how.sections.empty() + how.group_axis.has_value();
   };
-  return of_spread(reference) + of_spread(run) + (fit.transposes() ? 2 : 0) + (pads() ? 3 : 0) +
-         (fit.irregular ? 8 : 0);
+  return of_spread(reference) + of_spread(run) + 2 * fit.transposes() + 3 * pads() + 8 * fit.irregular;
 }
 
 std::vector<arrangement> arrangements_of(const piece& reference, const piece& run, bool exact,
                                          const declared_layout& declared) {
   std::vector<arrangement> found;
-  const std::vector<spread> run_spreads = spreads_of(run);
-  const bool same_shape = squeezed(reference.copies[0].shape()) == squeezed(run.copies[0].shape()) &&
-                          reference.copies.size() == 1 && run.has_equal_shapes();
+  bool fits_without_grid = false;
+  const bool same_shape =
+      squeezed(reference.copies[0].shape()) == squeezed(run.copies[0].shape()) && reference.copies.size() == 1;
   for (const spread& of_reference : spreads_of(reference)) {
-    const dims target = assembled_shape(reference, of_reference);
-    for (const spread& of_run : run_spreads) {
-      if (!is_declared(of_run, run, declared) || (same_shape && of_run.kind == spread_kind::split)) continue;
-      const dims whole = assembled_shape(run, of_run);
-      const bool sectioned = !of_run.sections.empty() || !of_reference.sections.empty();
-      if (!may_have_sections(of_reference, of_run, target, whole)) continue;
+    const dims target = assemble(reference, of_reference)[0].shape();
+    for (const spread& of_run : spreads_of(run)) {
+      if (!is_declared(of_run, run, declared) || of_reference.group_axis) continue;
+      const dims whole = assemble(run, of_run)[0].shape();
+      fits_without_grid = fits_without_grid || (!of_run.group_axis && squeezed(whole) == squeezed(target));
       for (const shape_fit& fit : shape_fits(whole, target)) {
-        if (sectioned && (fit.transposes() || fit.irregular)) continue;
-        if (exact && (fit.pads() || fit.transposes() || fit.irregular)) continue;
+        const arrangement how{of_reference, of_run, fit};
         // A reference of several ranks could be one shard, with the run's other shards taken for padding.
         if (fit.pads() && reference.copies.size() > 1 && 2 * element_count(target) <= element_count(whole)) continue;
-        if (!drops_replicas(run, of_run, whole, fit)) found.push_back({of_reference, of_run, fit});
-        add_padded_shards(run, whole, {of_reference, of_run, fit}, found);
+        if (!is_worth_trying(how, target, whole, exact)) continue;
+        if (!same_shape || !fit.pads()) add_padded_at_end(run, whole, how, found);
+        add_padded_shards(run, whole, how, of_run.axis, found);
+        if (of_run.group_axis) add_padded_shards(run, whole, how, *of_run.group_axis, found);
       }
     }
   }
+  std::erase_if(found, [&](const arrangement& how) { return how.run.group_axis && fits_without_grid; });
   const auto is_plain = [](const arrangement& how) { return !how.pads() && !how.fit.irregular; };
-  const auto fits_as_it_is = [&](const arrangement& how) { return !how.pads() && !needs_reshape(reference, run, how); };
-  if (!declared.spread && run.copies.size() > 1 && std::ranges::none_of(found, fits_as_it_is))
-    add_grids(reference, run, found);
-  if (reference.copies.size() == 1 && std::ranges::none_of(found, is_plain)) {
+  if (reference.copies.size() == 1 && std::ranges::none_of(found, is_plain))
     add_incomplete(reference.copies[0].shape(), run, found);
-  }
-  std::ranges::stable_sort(found, {}, &arrangement::oddness);
+  std::ranges::stable_sort(found, {}, [&](const arrangement& how) {
+    const bool reshapes_grid = how.run.group_axis && squeezed(how.fit.kept) != squeezed(reference.copies[0].shape());
+    return std::pair(how.oddness(), reshapes_grid);
+  });
   return found;
 }
 
-std::vector<padding> paddings_of(const piece& run, const arrangement& how) {
-  std::vector<padding> found;
-  for (int axis = 0; axis < how.fit.kept.size(); ++axis) {
-    if (how.fit.kept[axis] != how.fit.padded[axis]) found.push_back({how.fit.kept[axis], how.fit.padded[axis]});
+std::vector<std::pair<std::int64_t, std::int64_t>> arrangement::paddings(const piece& copies) const {
+  std::vector<std::pair<std::int64_t, std::int64_t>> found;
+  for (int axis = 0; axis < fit.kept.size(); ++axis) {
+    if (fit.kept[axis] != fit.padded[axis]) found.emplace_back(fit.kept[axis], fit.padded[axis]);
   }
-  if (how.run.unpadded) {
-    found.push_back(
-        {ceil_div(*how.run.unpadded, static_cast<std::int64_t>(how.run.ways)), run.copies[0].shape()[how.run.axis]});
+  for (const auto& [axis, length] : run.unpadded) {
+    const std::size_t ways = axis == run.axis ? run.ways : copies.copies.size() / run.ways;
+    found.emplace_back(ceil_div(length, static_cast<std::int64_t>(ways)), copies.copies[0].shape()[axis]);
   }
   return found;
 }
@@ -173,6 +166,22 @@ arranged arrange(const piece& reference, const piece& run, const arrangement& ho
   return result;
 }
 
+bool drops_replicas(const piece& run, const arrangement& how, open_tensors& files) {
+  const lazy_tensor whole = join_shards(run, how.run)[0];
+  const std::int64_t shard = run.copies[0].shape()[how.run.axis];
+  const std::int64_t kept = how.fit.kept[squeezed_axis(whole.shape(), how.run.axis)];
+  for (std::size_t dropped = how.filled_shards; dropped < how.run.ways; ++dropped) {
+    const auto begin = static_cast<std::int64_t>(dropped % how.filled_shards) * shard;
+    const auto values_from = [&](std::int64_t start) {
+      return whole.sliced(how.run.axis, start, start + std::min(shard, kept - begin));
+    };
+    const sampled_distance match =
+        measure(values_from(begin), values_from(static_cast<std::int64_t>(dropped) * shard), files);
+    if (match.agrees()) return true;
+  }
+  return false;
+}
+
 std::optional<sampled_distance> try_arrangement(const piece& reference, const piece& run, const arrangement& how,
                                                 replicas_judged judged, open_tensors& files) {
   const auto are_replicas = [&](const lazy_tensor& a, const lazy_tensor& b) {
@@ -181,27 +190,28 @@ std::optional<sampled_distance> try_arrangement(const piece& reference, const pi
         std::ranges::any_of(samples, [](const sample& one) { return std::isfinite(one.first) && one.first != 0; });
     return has_values && measure(samples).distance < replica_distance;
   };
-  if (how.reference.kind == spread_kind::summed && are_replicas(reference.copies[0], reference.copies[1])) {
-    return std::nullopt;
-  }
+  // One faulty replica spoils at most two of three comparisons.
+  const auto sums_replicas = [&](const piece& tensor, const spread& over, const auto& trim) {
+    if (over.kind != spread_kind::summed) return false;
+    const std::vector<lazy_tensor> terms = join_shards(tensor, over);
+    for (std::size_t term = 0; term < std::min<std::size_t>(terms.size() == 2 ? 1 : 3, terms.size()); ++term) {
+      if (are_replicas(trim(terms[term]), trim(terms[(term + 1) % terms.size()]))) return true;
+    }
+    return false;
+  };
   if (const auto copies = assemble(reference, how.reference);
       copies.size() > 1 && measure(copies.front(), copies.back(), files).distance > close_distance) {
     return std::nullopt;
   }
   const arranged tensors = arrange(reference, run, how);
-  // Pieces of padded replicas can make up a reference whose values repeat, and would leave the rest unchecked.
-  if (how.run.kind == spread_kind::split && how.pads() && run.has_equal_shapes() &&
-      run.copies[0].size() >= tensors.reference.size() && are_replicas(run.copies.front(), run.copies[1]) &&
-      are_replicas(run.copies.front(), run.copies.back())) {
+  const auto trimmed = [&](const lazy_tensor& term) { return how.fit.apply(term, tensors.reference.shape()); };
+  if (sums_replicas(reference, how.reference, std::identity()) || sums_replicas(run, how.run, trimmed))
     return std::nullopt;
-  }
-  if (how.run.kind == spread_kind::summed) {
-    const auto term = [&](std::size_t copy) { return how.fit.apply(run.copies[copy], tensors.reference.shape()); };
-    // One faulty replica spoils at most two of these three comparisons.
-    for (std::size_t copy = 0; copy < std::min<std::size_t>(run.copies.size() == 2 ? 1 : 3, run.copies.size());
-         ++copy) {
-      if (are_replicas(term(copy), term((copy + 1) % run.copies.size()))) return std::nullopt;
-    }
+  if (how.filled_shards > 0 && drops_replicas(run, how, files)) return std::nullopt;
+  // Pieces of padded replicas can make up a reference whose values repeat, and would leave the rest unchecked.
+  if (how.run.ways > 1 && how.pads() && run.has_equal_shapes() && run.copies[0].size() >= tensors.reference.size() &&
+      are_replicas(run.copies.front(), run.copies[1]) && are_replicas(run.copies.front(), run.copies.back())) {
+    return std::nullopt;
   }
   const sampled_distance first = measure(tensors.reference, tensors.replicas.front(), files);
   if (tensors.replicas.size() == 1) return first;

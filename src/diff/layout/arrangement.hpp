@@ -21,22 +21,20 @@ struct declared_layout {
 struct arrangement {
   spread reference, run;
   shape_fit fit;
+  /// If the shards after this many are all padding, and could as well be replicas of these. Otherwise 0.
+  std::size_t filled_shards = 0;
 
-  bool pads() const { return fit.pads() || run.unpadded; }
+  bool pads() const { return fit.pads() || !run.unpadded.empty(); }
+  arrangement with(const channel_order& order) const {
+    return {reference, run, {fit.padded, fit.kept, fit.regrouped, fit.order, fit.irregular, order}, filled_shards};
+  }
   /// Equal for the same layout at other lengths.
   std::string key() const;
   /// Lower for what engines do more often.
   int oddness() const;
+  /// The length without and with padding of each axis that it trims, of the whole tensor or of each shard.
+  std::vector<std::pair<std::int64_t, std::int64_t>> paddings(const piece& copies) const;
 };
-
-/// One axis that an arrangement trims, of the whole tensor or of each shard.
-struct padding {
-  std::int64_t kept = 0, padded = 0;
-
-  auto operator<=>(const padding&) const = default;
-};
-
-std::vector<padding> paddings_of(const piece& run, const arrangement& how);
 
 struct arranged {
   lazy_tensor reference;
@@ -49,6 +47,9 @@ std::vector<arrangement> arrangements_of(const piece& reference, const piece& ru
                                          const declared_layout& declared = {});
 
 arranged arrange(const piece& reference, const piece& run, const arrangement& how);
+
+/// Whether a shard that `how` takes for padding repeats one that it keeps.
+bool drops_replicas(const piece& run, const arrangement& how, open_tensors& files);
 
 /// One right replica shows the layout of tensors that are known to belong together. It does not show that they do: it
 /// may be one rank's shard of something larger.

@@ -48,6 +48,7 @@ class lazy_tensor {
   std::vector<double> first_values(std::int64_t count) const;
   /// The stored tensor that an element comes from. Null for an element of a sum.
   const stored_tensor* source(std::int64_t flat) const;
+  int rank_at(std::int64_t flat) const { return source(flat)->rank.value_or(0); }
   /// Copies only where strides cannot express the recipe. Safe to call from several threads.
   loaded_tensor read() const;
 

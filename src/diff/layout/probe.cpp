@@ -42,6 +42,22 @@ std::pair<piece, piece> tensor_group::step(const step_cut& cut, std::size_t inde
   return {steps()[index], cut.rows_of(pass(), index)};
 }
 
+const std::vector<choice>& probe::choices(const piece& reference, const piece& run, const declared_layout& declared) {
+  std::vector<std::int64_t> shapes{declared.spread ? static_cast<int>(*declared.spread) : -1,
+                                   declared.axis.value_or(max_rank), std::ssize(run.copies)};
+  for (const piece* side : {&reference, &run}) {
+    for (const lazy_tensor& copy : side->copies) {
+      shapes.insert(shapes.end(), copy.shape().begin(), copy.shape().end());
+      shapes.push_back(-1);
+    }
+  }
+  const auto [place, is_new] = choices_.try_emplace(std::move(shapes));
+  if (!is_new) return place->second;
+  for (const arrangement& how : arrangements_of(reference, run, exact_, declared))
+    place->second.push_back({how, how.key()});
+  return place->second;
+}
+
 sampled_distance probe::best(const piece& reference, const piece& run) {
   sampled_distance result;
   const auto attempt = [&](const arrangement& how) {
@@ -49,12 +65,10 @@ sampled_distance probe::best(const piece& reference, const piece& run) {
     const auto match = try_arrangement(reference, run, how, replicas_judged::on_average, files_);
     if (match && match->distance < result.distance) result = *match;
   };
-  std::vector<arrangement> found = arrangements_of(reference, run, exact_);
-  std::ranges::for_each(found, attempt);
-  for (std::size_t order = 0; order < orders_.size() && !found.empty(); ++order) {
-    found[0].fit.channels = orders_[order];
-    attempt(found[0]);
-  }
+  const std::vector<choice>& found = choices(reference, run);
+  for (const choice& option : found) attempt(option.how);
+  for (std::size_t order = 0; order < orders_.size() && !found.empty(); ++order)
+    attempt(found[0].how.with(orders_[order]));
   return result;
 }
 
@@ -72,10 +86,10 @@ void probe::learn_channel_order(const tensor_group& group) {
     return;
   }
   const auto [reference, run] = first_step(group);
-  const std::vector<arrangement> found = arrangements_of(reference, run, exact_);
+  const std::vector<choice>& found = choices(reference, run);
   const sampled_distance known = best(reference, run);
   if (found.empty() || known.distance < close_distance || orders_.size() == most_orders) return;
-  const arranged tensors = arrange(reference, run, found[0]);
+  const arranged tensors = arrange(reference, run, found[0].how);
   const auto order = find_channel_order(tensors.reference, tensors.replicas[0], files_);
   if (order && measure(tensors.reference, order->undo(tensors.replicas[0]), files_).clearly_beats(known)) {
     orders_.push_back(*order);

@@ -26,6 +26,12 @@ struct tensor_group {
   std::pair<piece, piece> step(const step_cut& cut, std::size_t index) const;
 };
 
+/// An arrangement with its key, shared by all pieces of the same shapes.
+struct choice {
+  arrangement how;
+  std::string key;
+};
+
 /// Measures how alike tensors can be made to look, through each level of layout in turn: parts, steps, ranks, shapes.
 class probe {
  public:
@@ -35,6 +41,8 @@ class probe {
   sampled_distance best(const tensor_group& group);
   std::vector<sampled_distance> of_parts(const tensor_group& group, const fusion_cut& cut);
 
+  /// They last as long as the probe.
+  const std::vector<choice>& choices(const piece& reference, const piece& run, const declared_layout& declared = {});
   std::vector<step_cut> cuts_into_steps(const tensor_group& group) const;
   /// The two pieces of the first step in the most usual cut, or the whole ones.
   std::pair<piece, piece> first_step(const tensor_group& group) const;
@@ -54,6 +62,7 @@ class probe {
   bool exact_;
   open_tensors files_;
   std::vector<channel_order> orders_;
+  std::map<std::vector<std::int64_t>, std::vector<choice>> choices_;
 };
 
 }  // namespace kernelscope::diagnose::match

@@ -8,34 +8,32 @@
 namespace kernelscope::diagnose::match {
 namespace {
 
-bool differ_only_along(const piece& tensor, int axis) {
-  const dims& first = tensor.copies[0].shape();
-  return std::ranges::all_of(tensor.copies, [&](const lazy_tensor& copy) {
-    dims shape = copy.shape();
-    shape[axis] = first[axis];
-    return shape == first;
-  });
+/// The copy that holds a shard for one of the groups of ranks.
+const lazy_tensor& shard_of(const piece& tensor, const spread& how, std::size_t group, std::size_t shard) {
+  const std::size_t ways = std::min(how.ways, tensor.copies.size());
+  return tensor.copies[how.strided ? group * ways + shard : shard * (tensor.copies.size() / ways) + group];
 }
 
-bool is_grid(const piece& tensor, int axis, std::size_t ways, int group_axis) {
+/// Whether the length of the split axis depends only on the shard, and that of a grid's other axis only on the group.
+bool shapes_allow(const piece& tensor, const spread& how) {
   for (std::size_t copy = 0; copy < tensor.copies.size(); ++copy) {
-    dims shape = tensor.copies[copy % ways].shape();
-    shape[group_axis] = tensor.copies[copy - copy % ways].shape()[group_axis];
-    if (tensor.copies[copy].shape() != shape) return false;
-    shape = tensor.copies[copy - copy % ways].shape();
-    shape[axis] = tensor.copies[copy % ways].shape()[axis];
-    if (tensor.copies[copy].shape() != shape) return false;
+    const std::size_t group = copy / how.ways, shard = copy % how.ways;
+    dims shape = tensor.copies[0].shape();
+    shape[how.axis] = shard_of(tensor, how, 0, shard).shape()[how.axis];
+    if (how.group_axis) shape[*how.group_axis] = shard_of(tensor, how, group, 0).shape()[*how.group_axis];
+    if (shard_of(tensor, how, group, shard).shape() != shape) return false;
   }
   return true;
 }
 
-lazy_tensor without_padding(const lazy_tensor& shard, const spread& how, std::size_t number) {
-  if (!how.unpadded) return shard;
-  const auto ways = static_cast<std::int64_t>(how.ways), before = static_cast<std::int64_t>(number);
-  const std::int64_t longest = ceil_div(*how.unpadded, ways);
-  return shard.sliced(how.axis, 0,
-                      how.last_is_short ? std::clamp<std::int64_t>(*how.unpadded - before * longest, 0, longest)
-                                        : ceil_div(*how.unpadded - before, ways));
+lazy_tensor join_without_padding(std::vector<lazy_tensor> shards, int axis, const spread& how) {
+  const std::int64_t ways = std::ssize(shards);
+  for (std::int64_t shard = 0; shard < ways && how.unpadded.contains(axis); ++shard) {
+    const std::int64_t length = how.unpadded.at(axis), longest = ceil_div(length, ways);
+    const std::int64_t chunk = std::clamp<std::int64_t>(length - shard * longest, 0, longest);
+    shards[shard] = shards[shard].sliced(axis, 0, how.last_is_short ? chunk : ceil_div(length - shard, ways));
+  }
+  return lazy_tensor::joined(std::move(shards), axis);
 }
 
 /// Gate and up, or Q with K and V that have a whole fraction of its heads.
@@ -51,7 +49,7 @@ void add_sectioned(int axis, std::int64_t length, std::size_t ranks, std::vector
   }
 }
 
-lazy_tensor assemble_sections(const piece& tensor, const spread& how, std::size_t replica) {
+std::vector<lazy_tensor> sections_of(const piece& tensor, const spread& how, std::size_t replica) {
   std::vector<lazy_tensor> parts;
   std::int64_t begin = 0;
   for (const std::int64_t length : how.sections) {
@@ -61,7 +59,7 @@ lazy_tensor assemble_sections(const piece& tensor, const spread& how, std::size_
     }
     begin += length;
   }
-  return lazy_tensor::joined(std::move(parts), how.axis);
+  return parts;
 }
 
 }  // namespace
@@ -78,81 +76,50 @@ std::vector<int> piece::ranks() const {
 
 std::vector<spread> spreads_of(const piece& tensor) {
   const std::size_t count = tensor.copies.size();
+  const dims& shape = tensor.copies[0].shape();
   if (count == 1) return {spread{}};
-  const bool equal = tensor.has_equal_shapes();
   std::vector<spread> spreads;
-  if (equal) spreads = {spread{}, spread{spread_kind::summed}};
-  for (int axis = tensor.copies[0].shape().size() - 1; axis >= 0; --axis) {
-    if (!differ_only_along(tensor, axis)) continue;
-    spreads.push_back({spread_kind::split, axis, count});
-    for (std::size_t ways = 2; equal && ways < count; ++ways) {
+  if (tensor.has_equal_shapes()) spreads = {spread{}, spread{spread_kind::summed}};
+  const auto add = [&](const spread& how) {
+    if (shapes_allow(tensor, how)) spreads.push_back(how);
+  };
+  for (int axis = shape.size() - 1; axis >= 0; --axis) {
+    add({spread_kind::split, axis, count});
+    for (std::size_t ways = 2; ways < count; ++ways) {
       if (count % ways != 0) continue;
-      spreads.push_back({spread_kind::split, axis, ways, false});
-      spreads.push_back({spread_kind::split, axis, ways, true});
+      for (const spread_kind kind : {spread_kind::split, spread_kind::summed}) {
+        for (const bool strided : {false, true}) add({kind, axis, ways, strided});
+      }
+      for (int other = 0; other < shape.size(); ++other) {
+        if (other != axis) add({spread_kind::split, axis, ways, true, {}, 1, other});
+      }
     }
-    const dims& shape = tensor.copies[0].shape();
     const bool holds_channels = axis == shape.size() - 1 || (axis == 0 && shape.size() == 2);
-    if (equal && holds_channels && shape[axis] > 1) add_sectioned(axis, shape[axis], count, spreads);
+    if (holds_channels && shape[axis] > 1 && tensor.has_equal_shapes())
+      add_sectioned(axis, shape[axis], count, spreads);
   }
   return spreads;
 }
 
-std::vector<spread> grids_of(const piece& tensor) {
-  const std::size_t count = tensor.copies.size();
-  const int axes = tensor.copies[0].shape().size();
-  std::vector<spread> grids;
-  if (std::ranges::any_of(tensor.copies, [&](const auto& copy) { return copy.shape().size() != axes; })) return grids;
-  for (std::size_t ways = 2; ways < count; ++ways) {
-    for (int axis = axes - 1; axis >= 0 && count % ways == 0; --axis) {
-      for (int group_axis = 0; group_axis < axes; ++group_axis) {
-        if (group_axis == axis || !is_grid(tensor, axis, ways, group_axis)) continue;
-        grids.push_back(
-            {.kind = spread_kind::split, .axis = axis, .ways = ways, .strided = true, .group_axis = group_axis});
-      }
+std::vector<lazy_tensor> join_shards(const piece& tensor, const spread& how) {
+  if (how.ways == 1) return tensor.copies;
+  const std::size_t ways = std::min(how.ways, tensor.copies.size());
+  std::vector<lazy_tensor> groups;
+  for (std::size_t group = 0; group < tensor.copies.size() / ways * how.repeats; ++group) {
+    std::vector<lazy_tensor> shards = sections_of(tensor, how, group);
+    for (std::size_t shard = 0; shard < ways && how.sections.empty(); ++shard) {
+      shards.push_back(shard_of(tensor, how, group, shard));
     }
+    groups.push_back(join_without_padding(std::move(shards), how.axis, how));
   }
-  return grids;
-}
-
-dims assembled_shape(const piece& tensor, const spread& how) {
-  dims shape = tensor.copies[0].shape();
-  if (how.kind != spread_kind::split) return shape;
-  if (!how.sections.empty()) {
-    const auto ways = static_cast<std::int64_t>(how.ways);
-    const std::int64_t first = how.sections[0];
-    shape[how.axis] = first * ways + (shape[how.axis] - first) * ways / static_cast<std::int64_t>(how.repeats);
-    return shape;
-  }
-  shape[how.axis] = 0;
-  for (std::size_t shard = 0; shard < how.ways; ++shard) shape[how.axis] += tensor.copies[shard].shape()[how.axis];
-  shape[how.axis] = how.unpadded.value_or(shape[how.axis]);
-  for (std::size_t first = how.ways; how.group_axis && first < tensor.copies.size(); first += how.ways) {
-    shape[*how.group_axis] += tensor.copies[first].shape()[*how.group_axis];
-  }
-  return shape;
+  return groups;
 }
 
 std::vector<lazy_tensor> assemble(const piece& tensor, const spread& how) {
-  if (how.kind == spread_kind::replicated) return tensor.copies;
-  if (how.kind == spread_kind::summed) return {lazy_tensor::summed(tensor.copies)};
-  const std::size_t ways = std::min(how.ways, tensor.copies.size());
-  const std::size_t replica_count = tensor.copies.size() / ways * how.repeats;
-  std::vector<lazy_tensor> replicas;
-  for (std::size_t replica = 0; replica < replica_count; ++replica) {
-    if (!how.sections.empty()) {
-      replicas.push_back(assemble_sections(tensor, how, replica));
-      continue;
-    }
-    std::vector<lazy_tensor> shards;
-    shards.reserve(ways);
-    for (std::size_t shard = 0; shard < ways; ++shard) {
-      const std::size_t copy = how.strided ? replica * ways + shard : shard * replica_count + replica;
-      shards.push_back(without_padding(tensor.copies[copy], how, shard));
-    }
-    replicas.push_back(lazy_tensor::joined(std::move(shards), how.axis));
-  }
-  if (how.group_axis) return {lazy_tensor::joined(std::move(replicas), *how.group_axis)};
-  return replicas;
+  std::vector<lazy_tensor> groups = join_shards(tensor, how);
+  if (how.kind == spread_kind::summed) return {lazy_tensor::summed(std::move(groups))};
+  if (how.group_axis) return {join_without_padding(std::move(groups), *how.group_axis, how)};
+  return groups;
 }
 
 std::string spread::describe(const piece& tensor) const {
@@ -160,17 +127,17 @@ std::string spread::describe(const piece& tensor) const {
   if (is_incomplete(tensor)) return formatted("{} of {} shards along axis {}", count, ways, axis);
   if (count == 1) return {};
   if (kind == spread_kind::replicated) return formatted("replicated on {} ranks", count);
-  if (kind == spread_kind::summed) return formatted("summed over {} ranks", count);
-  if (!sections.empty()) {
-    return formatted("split along axis {} over {} ranks, each with sections of {}", axis, count, to_string(sections));
+  if (ways == 1) return formatted("summed over {} ranks", count);
+  std::string text = formatted("split {} ways along axis {}", ways, axis);
+  if (ways == count) {
+    text = formatted("split along axis {} over {} ranks", axis, count);
+  } else if (group_axis) {
+    text += formatted(" within {} ways along axis {}", count / ways, *group_axis);
+  } else {
+    text += formatted(", each shard {} {} ranks", kind == spread_kind::summed ? "summed over" : "on", count / ways);
   }
-  if (group_axis) {
-    return formatted("split {} ways along axis {}, and within those {} ways along axis {}", count / ways, *group_axis,
-                     ways, axis);
-  }
-  const std::string padding = unpadded ? ", each shard's padding ignored" : "";
-  if (ways == count) return formatted("split along axis {} over {} ranks{}", axis, count, padding);
-  return formatted("split {} ways along axis {}, each shard on {} ranks{}", ways, axis, count / ways, padding);
+  if (!sections.empty()) text += ", each with sections of " + to_string(sections);
+  return unpadded.empty() ? text : text + ", each shard's padding ignored";
 }
 
 std::string ranks_text(const std::vector<int>& sorted) {

@@ -30,7 +30,7 @@ struct spread {
   spread_kind kind = spread_kind::replicated;
   int axis = 0;
   /// The number of distinct shards. With fewer than there are copies, several ranks hold each, as with the KV heads of
-  /// grouped-query attention. With more, some are missing.
+  /// grouped-query attention. With more, some are missing. Partial sums may be split too.
   std::size_t ways = 1;
   /// Whether ranks that hold one shard lie `ways` apart, as data-parallel groups do, or side by side.
   bool strided = false;
@@ -40,8 +40,8 @@ struct spread {
   std::size_t repeats = 1;
   /// For a grid of shards: the groups of `ways` neighbouring ranks are not replicas, but shards along this axis.
   std::optional<int> group_axis;
-  /// For shards that are each padded: the length of `axis` without padding.
-  std::optional<std::int64_t> unpadded;
+  /// For shards that are each padded: for each such axis, the length of the whole without padding.
+  std::map<int, std::int64_t> unpadded;
   /// Whether those shards are cut as by `torch.chunk`. Otherwise their lengths differ by one at most.
   bool last_is_short = false;
 
@@ -50,14 +50,11 @@ struct spread {
   std::string describe(const piece& tensor) const;
 };
 
-/// The spreads that the copies' shapes allow, without missing shards.
+/// The spreads that the copies' shapes allow, without missing shards or padding.
 std::vector<spread> spreads_of(const piece& tensor);
 
-/// Those along two axes at once, as data and tensor parallelism give together. `spreads_of` leaves them out.
-std::vector<spread> grids_of(const piece& tensor);
-
-/// The shape of what `assemble` gives, for a spread without missing shards.
-dims assembled_shape(const piece& tensor, const spread& how);
+/// The shards joined, once for each group of ranks that holds a replica, a partial sum or a row of a grid.
+std::vector<lazy_tensor> join_shards(const piece& tensor, const spread& how);
 
 /// The tensor put together, once for each replica. An incomplete split gives the shards that are there.
 std::vector<lazy_tensor> assemble(const piece& tensor, const spread& how);

@@ -136,7 +136,6 @@ void tensor_index::merge_ranks() {
   entries.assign(std::make_move_iterator(merged.begin()), std::make_move_iterator(merged.end()));
 
   for (entry& tensor : entries) tensor.is_summary = std::ranges::any_of(tensor.copies, holds_summary);
-  has_steps = std::ranges::any_of(entries, [](const entry& tensor) { return tensor.step.has_value(); });
   is_stepped = std::ranges::any_of(entries, [](const entry& tensor) { return tensor.step > 0; });
   if (is_stepped && ranks.size() > 1) std::ranges::stable_sort(entries, {}, &entry::step);
 }

@@ -61,7 +61,6 @@ struct tensor_index {
   std::vector<int> absent_ranks;
   /// Whether someone chose to record, or to compare, only some of the ranks.
   bool ranks_were_chosen = false;
-  bool has_steps = false;
   /// Whether anything lies past step 0. Otherwise the side is one pass, which may cover all the other side's steps.
   bool is_stepped = false;
 

@@ -13,32 +13,14 @@ using spelling = std::function<std::string(std::size_t which, std::string_view s
 /// Stands for a key that several entries share, which therefore pairs none of them.
 constexpr std::size_t ambiguous = std::numeric_limits<std::size_t>::max();
 
-/// Which repeat of its name an entry is. Steps count if both sides have them, since a trace may begin at step 500.
-std::string repeat_of(const matching& state, std::size_t which, std::size_t index) {
-  const entry& tensor = state.at(which, index);
-  const tensor_index& own = state.side(which);
-  const tensor_index& other = state.side(1 - which);
-  if (own.is_stepped && other.is_stepped) {
-    return formatted("\n{} {}", tensor.step.value_or(-1), tensor.occurrence);
-  }
-  const auto& series = own.series_of(index);
-  const auto place = std::ranges::lower_bound(series, index) - series.begin();
-  return formatted("\n{} {}", own.is_stepped ? place : 0, tensor.occurrence);
-}
-
-/// For a side with steps against one without, whose repeats run on through the steps.
+/// Which repeat of its name each entry is. Steps count if both sides have them, since a trace may begin at step 500.
 std::vector<std::string> repeats(const matching& state, std::size_t which) {
-  const tensor_index& own = state.side(which);
-  const tensor_index& other = state.side(1 - which);
-  const auto counts_on = [](const tensor_index& side) {
-    return !side.has_steps && side.series.size() < side.entries.size();
-  };
+  const bool by_step = state.side(reference_side).is_stepped && state.side(run_side).is_stepped;
   std::vector<std::string> result;
-  result.reserve(own.entries.size());
-  name_map<std::size_t> seen;
-  for (std::size_t index = 0; index < own.entries.size(); ++index) {
-    result.push_back(counts_on(own) || counts_on(other) ? formatted("\n{}", seen[own.entries[index].stem]++)
-                                                        : repeat_of(state, which, index));
+  name_map<std::int64_t> seen;
+  for (const entry& tensor : state.side(which).entries) {
+    result.push_back(by_step ? formatted("\n{} {}", tensor.step.value_or(-1), tensor.occurrence)
+                             : formatted("\n{}", seen[tensor.stem]++));
   }
   return result;
 }
@@ -143,7 +125,7 @@ void link_only_tensors(matching& state) {
   const tensor_group group = state.tensors(entries);
   // Names that someone chose, and that differ as much as the shapes do, mean the wrong two files.
   if (is_named_after_its_file(state.side(reference_side)) || is_named_after_its_file(state.side(run_side)) ||
-      !arrangements_of(group.reference[0][0], group.run[0][0], state.values().exact()).empty()) {
+      !state.values().choices(group.reference[0][0], group.run[0][0]).empty()) {
     state.add({entries, pair_method::only_tensor, "each side has one tensor"});
   }
 }

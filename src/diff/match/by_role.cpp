@@ -104,12 +104,16 @@ void complete_role(matching& state, const role_pair& pair) {
 }  // namespace
 
 void link_by_role(matching& state, const std::vector<link>& candidates, double limit) {
+  const auto is_open = [&](const link* one) {
+    return state.is_open(reference_side, one->first(reference_side)) && state.is_open(run_side, one->first(run_side));
+  };
   for (const role_pair& pair : role_pairs(state, candidates)) {
     if (std::ranges::none_of(pair.links, [&](const link* one) { return one->match->distance < limit; })) continue;
+    // Another role has most of these layers, so this one is only its neighbour.
+    if (2 * std::ranges::count_if(pair.links, is_open) < std::ssize(pair.links) && pair.is_rule) continue;
     const std::size_t links_before = state.links().size();
     for (const link* joined : pair.links) {
-      const std::size_t reference = joined->first(reference_side), run = joined->first(run_side);
-      if (state.is_open(reference_side, reference) && state.is_open(run_side, run)) state.add(*joined);
+      if (is_open(joined)) state.add(*joined);
     }
     if (pair.is_rule && state.links().size() > links_before) complete_role(state, pair);
   }

@@ -9,8 +9,8 @@
 namespace kernelscope::diagnose::match {
 namespace {
 
-/// The free entries that a pattern matches, in order, for each value of its placeholders.
-using matches = std::map<bindings, std::vector<std::size_t>>;
+/// The free entry that a pattern matches, for each value of its placeholders, step and repeat.
+using matches = std::map<std::tuple<bindings, std::int64_t, std::int64_t>, std::size_t>;
 
 /// Finds names without a scan, since a generated map has a rule for each tensor.
 using entries_by_name = std::unordered_map<std::string_view, std::vector<std::size_t>>;
@@ -28,8 +28,12 @@ entries_by_name index_names(const tensor_index& side) {
 matches find_matches(const matching& state, std::size_t which, const entries_by_name& names,
                      const name_pattern& pattern) {
   matches found;
-  const auto add = [&](bindings values, std::size_t index) {
-    if (state.is_free(which, index)) found[std::move(values)].push_back(index);
+  std::map<bindings, std::int64_t> repeats;
+  const bool by_step = state.side(reference_side).is_stepped && state.side(run_side).is_stepped;
+  const auto add = [&](const bindings& values, std::size_t index) {
+    const entry& tensor = state.at(which, index);
+    if (!state.is_free(which, index)) return;
+    found[{values, by_step ? tensor.step.value_or(-1) : 0, by_step ? tensor.occurrence : repeats[values]++}] = index;
   };
   if (const auto name = pattern.literal()) {
     if (const auto known = names.find(*name); known != names.end()) {
@@ -42,23 +46,9 @@ matches find_matches(const matching& state, std::size_t which, const entries_by_
     auto values = pattern.match(tensor.stem);
     // The first of a repeated name has no number, and a pattern such as "attn#{n}" must see it as "attn#1".
     if (!values) values = pattern.match(tensor.stem == tensor.name() ? tensor.name() + "#1" : tensor.name());
-    if (values) add(std::move(*values), index);
+    if (values) add(*values, index);
   }
   return found;
-}
-
-/// The entry that stands beside `leader`, which is number `repeat` of its own list: by step if both sides have them.
-std::optional<std::size_t> counterpart(const matching& state, std::size_t which, const std::vector<std::size_t>& list,
-                                       const entry& leader, std::size_t repeat) {
-  if (!state.side(reference_side).is_stepped || !state.side(run_side).is_stepped) {
-    return repeat < list.size() ? std::optional(list[repeat]) : std::nullopt;
-  }
-  const auto moment = [&](std::size_t index) {
-    return std::pair(state.at(which, index).step, state.at(which, index).occurrence);
-  };
-  const auto found = std::ranges::lower_bound(list, std::pair(leader.step, leader.occurrence), {}, moment);
-  if (found == list.end() || moment(*found) != std::pair(leader.step, leader.occurrence)) return std::nullopt;
-  return *found;
 }
 
 /// Returns why the rule did nothing, or an empty string.
@@ -72,20 +62,15 @@ std::string link_by_rule(matching& state, const rule& one, const std::array<entr
     }
   }
   const std::size_t links_before = state.links().size();
-  for (const auto& [values, leaders] : found[run_side][0]) {
-    for (std::size_t repeat = 0; repeat < leaders.size(); ++repeat) {
-      members entries;
-      for (const std::size_t which : {reference_side, run_side}) {
-        for (const matches& part : found[which]) {
-          const auto list = part.find(values);
-          if (list == part.end()) continue;
-          const auto index = counterpart(state, which, list->second, state.at(run_side, leaders[repeat]), repeat);
-          if (index && state.is_free(which, *index)) entries[which].push_back(*index);
-        }
+  for (const auto& [key, leader] : found[run_side][0]) {
+    members entries;
+    for (const std::size_t which : {reference_side, run_side}) {
+      for (const matches& part : found[which]) {
+        if (part.contains(key) && state.is_free(which, part.at(key))) entries[which].push_back(part.at(key));
       }
-      if (entries[0].size() == found[0].size() && entries[1].size() == found[1].size()) {
-        state.add({entries, pair_method::map, formatted("line {} of the map", one.line), {}, one.declared});
-      }
+    }
+    if (entries[0].size() == found[0].size() && entries[1].size() == found[1].size()) {
+      state.add({entries, pair_method::map, formatted("line {} of the map", one.line), {}, one.declared});
     }
   }
   return state.links().size() > links_before ? "" : "matches names on both sides, but never with the same numbers";

@@ -1,7 +1,6 @@
 #include <algorithm>
 #include <utility>
 
-#include "diff/match/fingerprints.hpp"
 #include "diff/match/stages.hpp"
 
 // Comparing every tensor with every other would take quadratic time. So each of the run's tensors tries a bounded
@@ -19,10 +18,28 @@ constexpr std::size_t wide_search_budget = 100'000;
 /// After this many misses in a row the run has gone wrong, and only one tensor in so many is searched for in earnest.
 constexpr std::size_t patience = 32;
 constexpr int tries_per_role = 3;
+/// Constant tensors all have one fingerprint.
+constexpr std::ptrdiff_t most_per_key = 4;
 /// A tensor too small or too plain to be telling matches only this closely, and only in its place in the order.
 constexpr double untelling_distance = 0.01;
 /// About what f16 gives.
 constexpr double least_noise = 2e-4;
+
+/// Three keys, each the size and the signs of 20 differences between samples. Rounding to bf16 flips one sign in a
+/// hundred, and one key that is intact is enough.
+std::array<std::uint64_t, 3> fingerprint(const entry& tensor, open_tensors& files) {
+  constexpr int key_bits = 20;
+  const lazy_tensor values(tensor.first());
+  std::array<std::uint64_t, 3> keys{};
+  double previous = 0;
+  for (int bit = 0; bit < 3 * key_bits && values.size() > 0; ++bit) {
+    std::uint64_t& key = keys[bit / key_bits];
+    if (key == 0) key = 3 * values.size() + bit / key_bits;
+    const double value = values.at(sample_position(bit, values.size()), files);
+    key = 2 * key + (value > std::exchange(previous, value));
+  }
+  return keys;
+}
 
 struct edge {
   std::size_t reference = 0, run = 0;
@@ -59,9 +76,10 @@ class value_search {
       state_.report_progress("sampling", index, state_.size(reference_side));
       const entry& tensor = state_.at(reference_side, index);
       if (taken[tensor.role]++ < tries_per_role) role_heads_.push_back(index);
-      by_fingerprint_.add({tensor.first(), state_.values().files()}, index);
+      for (const std::uint64_t key : fingerprint(tensor, state_.values().files()))
+        by_fingerprint_.emplace_back(key, index);
     }
-    by_fingerprint_.sort();
+    std::ranges::sort(by_fingerprint_);
   }
 
   void attempt(std::size_t reference, std::size_t run) {
@@ -89,8 +107,11 @@ class value_search {
     const auto next = std::ranges::lower_bound(open_, cursor_);
     if (next != open_.end()) attempt(*next, run);
     if (is_settled() || try_all_) return;
-    for (const std::size_t alike : by_fingerprint_.alike({tensor.first(), state_.values().files()}))
-      attempt(alike, run);
+    for (const std::uint64_t key : fingerprint(tensor, state_.values().files())) {
+      auto alike = std::ranges::lower_bound(by_fingerprint_, std::pair(key, std::size_t{0}));
+      const auto end = alike + std::min(by_fingerprint_.end() - alike, most_per_key);
+      for (; alike != end && alike->first == key && !is_settled(); ++alike) attempt(alike->second, run);
+    }
   }
 
   void try_window(std::size_t run) {
@@ -127,7 +148,7 @@ class value_search {
   matching& state_;
   const std::vector<std::size_t> open_;
   std::vector<role_history> roles_;
-  fingerprint_index by_fingerprint_;
+  std::vector<std::pair<std::uint64_t, std::size_t>> by_fingerprint_;
   std::vector<std::size_t> role_heads_;
   std::vector<edge> edges_;
   bool try_all_ = false;

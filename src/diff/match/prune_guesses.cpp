@@ -94,7 +94,9 @@ struct surroundings {
       const double distance = state.match_of(later).distance;
       after = after.value_or(0);
       // A tensor that has the reference's values, however misplaced, was computed from the right inputs.
-      if (!spreads && distance > noise_limit() && has_same_source(state, state.links()[later], before)) break;
+      if (!spreads && distance > noise_limit() && has_same_source(state, state.links()[later], before) &&
+          !has_same_source(state, state.links()[link_index], before))
+        break;
       spreads = spreads || distance > noise_limit();
       after = std::max(*after, distance);
     }

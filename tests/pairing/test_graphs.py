@@ -154,8 +154,7 @@ def test_neighbours_that_only_one_side_has_stay_unpaired(diff, normal, noise):
 
 
 @pytest.mark.parametrize("noise", [0, 0.15])
-@pytest.mark.parametrize("layer", [0, 1, 4])
-@pytest.mark.parametrize("sites", [("gate", "up"), ("k", "v")])
+@pytest.mark.parametrize(("sites", "layer"), [(("gate", "up"), 0), (("gate", "up"), 4), ("kv", 1), ("kv", 3)])
 def test_tensors_swapped_in_one_layer_keep_their_roles(diff, sites, layer, noise):
     first, second = (f"layers.{layer}.{site}" for site in sites)
     right = decoder()

@@ -61,6 +61,8 @@ void adopt_conventions(matching& state, const std::vector<unit>& units, std::vec
       // Two roles that share an order from the start are the factors of a product, as Q and K are, and no order
       // changes that. An error after them has another cause.
       const bool are_factors = candidates.size() == 2 && first == role[0] && !order.of_rows;
+      // Tokens that a fault has moved stay so in all later layers.
+      if (order.of_rows && first != role[0]) continue;
       if (after.empty() || (std::ranges::max(after) > limit && !are_factors)) continue;
       for (const std::size_t index : role) chosen[index] = {chosen[index].chosen, &order};
       state.notes.push_back(formatted(

@@ -95,8 +95,8 @@ std::string arrangement::key() const {
 }
 
 int arrangement::oddness() const {
-  // One right replica fits as well as this does, so it comes first, and is ruled out by the other ranks' values.
-  if (filled_shards == 1) return -1;
+  // Replicas, or sums with zeros, would fit as well. So this comes first, unless the other ranks' values rule it out.
+  if (filled_shards > 0) return -1;
   const auto of_spread = [](const spread& how) {
     return (how.kind == spread_kind::summed) + how.strided + 2 * !how.sections.empty() + how.group_axis.has_value();
   };
@@ -208,9 +208,11 @@ std::optional<sampled_distance> try_arrangement(const piece& reference, const pi
   if (sums_replicas(reference, how.reference, std::identity()) || sums_replicas(run, how.run, trimmed))
     return std::nullopt;
   if (how.filled_shards > 0 && drops_replicas(run, how, files)) return std::nullopt;
-  // Pieces of padded replicas can make up a reference whose values repeat, and would leave the rest unchecked.
+  // Pieces of padded replicas can make up a reference whose values repeat, and would leave the rest unchecked. And
+  // so much room in one part of a fused tensor holds another part.
   if (how.run.ways > 1 && how.pads() && run.has_equal_shapes() && run.copies[0].size() >= tensors.reference.size() &&
-      are_replicas(run.copies.front(), run.copies[1]) && are_replicas(run.copies.front(), run.copies.back())) {
+      ((!how.run.unpadded.empty() && run.copies[0].size() < element_count(run.stored().shape)) ||
+       (are_replicas(run.copies.front(), run.copies[1]) && are_replicas(run.copies.front(), run.copies.back())))) {
     return std::nullopt;
   }
   const sampled_distance first = measure(tensors.reference, tensors.replicas.front(), files);

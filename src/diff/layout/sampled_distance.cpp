@@ -46,23 +46,25 @@ sampled_distance measure(const std::vector<sample>& samples) {
   }
   const double centre = finite.size() > telling_count ? median(finite) : 0;
 
-  double total = 0;
+  for (double& value : finite) value = std::abs(value - centre);
+  const double typical = 2 * median(finite);
+
+  double total = 0, weights = 0;
   std::size_t counted = 0;
   for (const auto& [flat, a, b] : samples) {
-    if (!std::isfinite(a) || !std::isfinite(b)) {
-      if (a == b || (std::isnan(a) && std::isnan(b))) continue;
-      total += 1;
-    } else {
-      const double spread = std::abs(a - centre) + std::abs(b - centre);
-      const double difference = std::abs(a - b);
-      const double rounding = rounding_share * std::abs(a);
-      if (spread <= rounding || (a == 0 && b == 0)) continue;
-      // What rounding explains still counts a little, so that the closer of two near matches wins.
-      total += std::min(1.0, difference <= rounding ? difference / (std::abs(a) + std::abs(b)) : difference / spread);
-    }
+    const double spread = std::abs(a - centre) + std::abs(b - centre);
+    const double difference = std::abs(a - b), rounding = rounding_share * std::abs(a);
+    const bool is_finite = std::isfinite(a) && std::isfinite(b);
+    if (is_finite ? spread <= rounding || (a == 0 && b == 0) : a == b || (std::isnan(a) && std::isnan(b))) continue;
+    // Noise swamps small elements, so they count less. What rounding explains still counts a little, so that the
+    // closer of two near matches wins.
+    const double weight = spread < typical ? spread / typical : 1;
+    const double size = difference <= rounding ? std::abs(a) + std::abs(b) : spread;
+    total += is_finite ? weight * std::min(1.0, difference / size) : 1;
+    weights += weight;
     ++counted;
   }
-  return {counted > 0 ? total / static_cast<double>(counted) : 0, counted >= telling_count};
+  return {weights > 0 ? total / weights : 0, counted >= telling_count};
 }
 
 sampled_distance measure(const lazy_tensor& first, const lazy_tensor& second, open_tensors& files) {

@@ -9,9 +9,7 @@
 
 namespace kernelscope::diagnose::match {
 
-/// What two independent normal variables give.
-inline constexpr double unrelated_distance = 0.7;
-/// A deep fp8 model drifts up to about 0.3.
+/// Unrelated values are about 0.7 apart, and a deep fp8 model drifts up to about 0.3.
 inline constexpr double related_distance = 0.42;
 /// Closer than two different tensors of a model tend to be, neighbours in the residual stream aside.
 inline constexpr double close_distance = 0.12;

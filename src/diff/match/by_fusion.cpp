@@ -125,7 +125,7 @@ bool may_be_fused(const matching& state, std::size_t which, std::size_t index) {
   const entry& whole = state.at(which, index);
   const entry& partner = state.at(reference_side, own.entries[reference_side][0]);
   const std::int64_t ranks = std::ssize(whole.copies);
-  return own.entries[reference_side].size() == 1 && whole.first().shape != partner.first().shape &&
+  return own.entries[reference_side].size() == 1 &&
          (width_of(whole) * ranks > width_of(partner) || size_of(whole) * ranks > size_of(partner));
 }
 

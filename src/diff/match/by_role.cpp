@@ -19,11 +19,8 @@ struct role_pair {
   bool is_rule = false;
 };
 
-/// By the square root, so that an exact match in one layer outweighs chance differences in noisy ones, and yet several
-/// noisy matches outweigh it.
-double evidence_of(const link& joined) {
-  return joined.match ? std::max(std::sqrt(unrelated_distance) - std::sqrt(joined.match->distance), 0.0) : 0;
-}
+/// An exact match in one layer outweighs chance differences between noisy ones, and three noisy matches outweigh it.
+double evidence_of(const link& joined) { return joined.match ? 1 - std::sqrt(joined.match->distance) : 0; }
 
 /// Fused ones first, since a fused tensor passes for its first part with padding. Then the best supported.
 std::vector<role_pair> role_pairs(const matching& state, const std::vector<link>& links) {
@@ -103,19 +100,17 @@ void complete_role(matching& state, const role_pair& pair) {
 
 }  // namespace
 
-void link_by_role(matching& state, const std::vector<link>& candidates, double limit) {
+void link_by_role(matching& state, const std::vector<link>& candidates) {
   const auto is_open = [&](const link* one) {
     return state.is_open(reference_side, one->first(reference_side)) && state.is_open(run_side, one->first(run_side));
   };
   for (const role_pair& pair : role_pairs(state, candidates)) {
-    if (std::ranges::none_of(pair.links, [&](const link* one) { return one->match->distance < limit; })) continue;
     // Another role has most of these layers, so this one is only its neighbour.
     if (2 * std::ranges::count_if(pair.links, is_open) < std::ssize(pair.links) && pair.is_rule) continue;
-    const std::size_t links_before = state.links().size();
     for (const link* joined : pair.links) {
       if (is_open(joined)) state.add(*joined);
     }
-    if (pair.is_rule && state.links().size() > links_before) complete_role(state, pair);
+    if (pair.is_rule) complete_role(state, pair);
   }
 }
 

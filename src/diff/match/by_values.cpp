@@ -9,7 +9,7 @@
 namespace kernelscope::diagnose::match {
 namespace {
 
-constexpr std::size_t window_behind = 8;
+constexpr std::ptrdiff_t window_behind = 8;
 constexpr std::size_t window_ahead = 32;
 /// Up to this many combinations, all are tried.
 constexpr std::size_t few_combinations = 20'000;
@@ -115,11 +115,11 @@ class value_search {
   }
 
   void try_window(std::size_t run) {
-    const auto middle = static_cast<std::size_t>(std::ranges::lower_bound(open_, cursor_) - open_.begin());
-    const std::size_t end = try_all_ ? open_.size() : std::min(open_.size(), middle + window_ahead);
-    const std::size_t begin = try_all_ ? 0 : middle - std::min(middle, window_behind);
-    for (std::size_t place = middle; place < end && !is_settled(); ++place) attempt(open_[place], run);
-    for (std::size_t place = middle; place > begin && !is_settled(); --place) attempt(open_[place - 1], run);
+    const auto near = around(open_, cursor_, try_all_ ? open_.size() : window_ahead);
+    const auto middle = std::ranges::lower_bound(near, cursor_);
+    const auto begin = middle - std::min(middle - near.begin(), try_all_ ? std::ssize(near) : window_behind);
+    for (auto place = middle; place != near.end() && !is_settled(); ++place) attempt(*place, run);
+    for (auto place = middle; place != begin && !is_settled(); --place) attempt(*(place - 1), run);
   }
 
   void search(std::size_t run) {
@@ -152,9 +152,7 @@ class value_search {
   std::vector<std::size_t> role_heads_;
   std::vector<edge> edges_;
   bool try_all_ = false;
-  std::size_t cursor_ = 0;
-  std::size_t misses_ = 0;
-  std::size_t budget_ = wide_search_budget;
+  std::size_t cursor_ = 0, misses_ = 0, budget_ = wide_search_budget;
   double noise_ = 0;
   std::vector<std::size_t> tried_;
   std::optional<edge> best_;
@@ -206,20 +204,17 @@ void learn_channel_orders(matching& state) {
 }  // namespace
 
 void link_by_values(matching& state) {
-  std::vector<edge> edges = value_search(state).find_edges();
-  link_by_role(state, best_links(state, edges), close_distance);
+  const std::vector<edge> edges = value_search(state).find_edges();
+  link_by_role(state, best_links(state, edges));
   learn_channel_orders(state);
   // With most tensors taken, the same windows reach much further.
   if (2 * edges.size() > state.open_entries(run_side).size() || !state.values().channel_orders().empty()) {
-    edges = value_search(state).find_edges();
+    link_by_role(state, best_links(state, value_search(state).find_edges()));
   }
-  const std::vector<link> candidates = best_links(state, edges);
-  link_by_role(state, candidates, close_distance);
-  link_fused(state, false);
-  complete_roles(state);
-  link_by_role(state, candidates, related_distance);
-  link_fused(state, true);
-  complete_roles(state);
+  for (const bool may_be_faulty : {false, true}) {
+    link_fused(state, may_be_faulty);
+    complete_roles(state);
+  }
 }
 
 }  // namespace kernelscope::diagnose::match

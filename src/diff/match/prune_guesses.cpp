@@ -94,9 +94,7 @@ struct surroundings {
       const double distance = state.match_of(later).distance;
       after = after.value_or(0);
       // A tensor that has the reference's values, however misplaced, was computed from the right inputs.
-      if (!spreads && distance > noise_limit() && has_same_source(state, state.links()[later], before) &&
-          !has_same_source(state, state.links()[link_index], before))
-        break;
+      if (!spreads && distance > noise_limit() && has_same_source(state, state.links()[later], before)) break;
       spreads = spreads || distance > noise_limit();
       after = std::max(*after, distance);
     }
@@ -117,6 +115,8 @@ bool are_different_tensors(matching& state, const indices& links, const std::vec
   double against = 0, agreeing = 0, closest = 1, furthest = 0;
   for (const std::size_t index : std::span(links).first(std::min(links.size(), most_layers))) {
     const surroundings layer(state, index, trusted);
+    if (index == links[0] && layer.stands_out() && has_same_source(state, state.links()[index], layer.before))
+      return false;
     if (layer.stands_out() && !layer.spreads && (layer.after || links.size() == 1)) {
       against += layer.own / layer.noise() / 2;
       furthest = std::max(furthest, layer.own);
@@ -149,8 +149,7 @@ bool has_no_rival(matching& state, std::size_t link_index, const std::vector<boo
   const bool fills_gap = (open[reference_side].empty() || open[run_side].empty()) &&
                          std::ranges::all_of(earlier, precedes) && std::ranges::none_of(later, precedes);
   // Where names agree, a name that only one side has is most likely a tensor that only one side has.
-  return is_result || (fills_gap && !names_agree) || state.match_of(link_index).distance < close_distance ||
-         has_same_source(state, joined, greatest_distance(state, earlier));
+  return is_result || (fills_gap && !names_agree) || state.match_of(link_index).distance < close_distance;
 }
 
 /// With no pair to go by, the very first tensor may be the faulty one, or the files may have nothing to do with each

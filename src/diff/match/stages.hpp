@@ -22,12 +22,12 @@ void mark_copies(matching& state);
 /// Removes the links of a name that means different tensors on the two sides.
 void unlink_misleading_names(matching& state);
 
-/// Runs the next three stages too, between close matches and distant ones.
+/// Runs the next three stages too.
 void link_by_values(matching& state);
 /// With `may_be_faulty`, one part that agrees is enough.
 void link_fused(matching& state, bool may_be_faulty);
-/// Adds the `candidates` of each two roles that come closer than `limit` somewhere, and links their other layers too.
-void link_by_role(matching& state, const std::vector<link>& candidates, double limit);
+/// Adds the `candidates` that suit their roles best, and links the other layers of those roles too.
+void link_by_role(matching& state, const std::vector<link>& candidates);
 /// Links the other layers of roles that are linked in some.
 void complete_roles(matching& state);
 void link_by_order(matching& state);

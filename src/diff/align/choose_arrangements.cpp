@@ -1,5 +1,3 @@
-#include <algorithm>
-#include <map>
 #include <set>
 
 #include "core/format.hpp"
@@ -10,9 +8,8 @@
 namespace kernelscope::diagnose::match {
 namespace {
 
-/// The smallest tile that engines pad to.
-constexpr std::int64_t least_tile = 8;
-constexpr std::int64_t greatest_tile = 1024;
+/// The tiles that engines pad to.
+constexpr std::int64_t least_tile = 8, greatest_tile = 1024;
 
 /// The length of an axis without and with padding.
 using padding = std::pair<std::int64_t, std::int64_t>;

@@ -1,5 +1,3 @@
-#include <algorithm>
-
 #include "core/format.hpp"
 #include "diff/align/rank_faults.hpp"
 #include "diff/align/stages.hpp"
@@ -47,8 +45,7 @@ structural_fault shape_fault(const unit& one, bool exact) {
 }
 
 tensor_pair describe(const unit& one) {
-  const stored_tensor& reference = one.reference.stored();
-  const stored_tensor& run = one.run.stored();
+  const stored_tensor &reference = one.reference.stored(), &run = one.run.stored();
   tensor_pair pair{.reference_name = reference.name,
                    .run_name = run.name,
                    .method = one.origin->method,

@@ -1,7 +1,5 @@
 #include "diff/align/pairing.hpp"
 
-#include <algorithm>
-
 #include "core/format.hpp"
 #include "core/name_table.hpp"
 #include "core/text.hpp"
@@ -23,20 +21,16 @@ void link_entries(matching& state, const pairing_options& options) {
   unlink_misleading_names(state);
   link_by_values(state);
   link_by_order(state);
-  prune_guesses(state);
   complete_roles(state);
-}
-
-std::size_t position(const piece& tensor) {
-  return static_cast<std::size_t>(tensor.source - tensor.side->entries.data());
+  prune_guesses(state);
 }
 
 void sort_by_execution(std::vector<unit>& units, bool by_reference) {
   const auto moment = [&](const unit& one) {
     // A reference of one pass cannot put the run's steps in order.
     const bool by_step = !one.reference.side->is_stepped;
-    return by_reference ? std::tuple(by_step ? one.run.source->turn : 0, position(one.reference), position(one.run))
-                        : std::tuple(std::int64_t{0}, position(one.run), position(one.reference));
+    return by_reference ? std::tuple(by_step ? one.run.source->turn : 0, one.reference.position(), one.run.position())
+                        : std::tuple(std::int64_t{0}, one.run.position(), one.reference.position());
   };
   if (!std::ranges::is_sorted(units, {}, moment)) std::ranges::stable_sort(units, {}, moment);
 }
@@ -95,16 +89,15 @@ pairing pair_tensors(const tensor_set& reference, const tensor_set& run, const p
                  .ranks = std::max(state.side(run_side).world_size(), 1)};
   result.pairs.reserve(units.size());
   name_table roles;
-  std::vector<bool> reference_paired(state.size(reference_side));
-  std::vector<bool> run_paired(state.size(run_side));
+  std::vector<bool> reference_paired(state.size(reference_side)), run_paired(state.size(run_side));
   for (std::size_t index = 0; index < units.size(); ++index) {
     state.report_progress("checking ranks", result.pairs.size(), units.size());
     std::optional<tensor_pair> pair = make_pair(units[index], settled[index], state.values());
     if (!pair) continue;
     pair->role = static_cast<int>(roles.add(units[index].role()).number);
     result.pairs.push_back(std::move(*pair));
-    reference_paired[state.original(reference_side, position(units[index].reference))] = true;
-    run_paired[state.original(run_side, position(units[index].run))] = true;
+    reference_paired[state.original(reference_side, units[index].reference.position())] = true;
+    run_paired[state.original(run_side, units[index].run.position())] = true;
   }
   result.only_in_reference = unpaired(state, reference_side, reference_paired);
   result.only_in_run = unpaired(state, run_side, run_paired);
@@ -112,9 +105,8 @@ pairing pair_tensors(const tensor_set& reference, const tensor_set& run, const p
   result.notes = std::move(state.notes);
   if (result.pairs.size() < units.size()) {
     result.notes.push_back(
-        formatted("{} stayed unpaired: summaries cannot be cut or joined, nor sums made without all "
-                  "their ranks",
-                  counted(std::ssize(units) - std::ssize(result.pairs), "tensor")));
+        counted(std::ssize(units) - std::ssize(result.pairs), "tensor") +
+        " stayed unpaired: summaries cannot be cut or joined, nor sums made without all their ranks");
   }
   report_absent_ranks(state, result);
   return result;

@@ -1,6 +1,5 @@
 #include "diff/align/rank_faults.hpp"
 
-#include <algorithm>
 #include <cmath>
 #include <set>
 
@@ -38,15 +37,14 @@ replica_audit audit_replicas(const unit& one, const chosen_arrangement& settled,
   const std::vector<lazy_tensor>& replicas = tensors.replicas;
   if (replicas.size() == 1 || tensors.reference.size() == 0) return {};
   const loaded_tensor first = replicas[0].read();
-  const auto equals_first = [&](const lazy_tensor& other) {
-    return compare_exactly(first, other.read()).mismatch_count == 0;
+  const auto differs = [&](const lazy_tensor& other) {
+    return compare_exactly(first, other.read()).mismatch_count > 0;
   };
-  if (std::all_of(replicas.begin() + 1, replicas.end(), equals_first)) return {};
+  if (std::none_of(replicas.begin() + 1, replicas.end(), differs)) return {};
 
   const loaded_tensor reference = tensors.reference.read();
-  std::vector<comparison> errors;
-  errors.reserve(replicas.size());
-  for (const lazy_tensor& replica : replicas) errors.push_back(compare_exactly(reference, replica.read()));
+  std::vector<comparison> errors(replicas.size());
+  std::ranges::transform(replicas, errors.begin(), [&](auto& one) { return compare_exactly(reference, one.read()); });
   const auto best = static_cast<std::size_t>(std::ranges::min_element(errors, {}, badness) - errors.begin());
   replica_audit audit{static_cast<std::size_t>(std::ranges::max_element(errors, {}, badness) - errors.begin()), false};
   if (settled.unreduced) {
@@ -61,7 +59,7 @@ replica_audit audit_replicas(const unit& one, const chosen_arrangement& settled,
   const loaded_tensor closest = replicas[best].read();
   std::set<int> wrong;
   for (std::size_t replica = 0; replica < replicas.size(); ++replica) {
-    if (!exact && !beyond_rounding(errors[replica], errors[best], replicas[replica].stored_type())) continue;
+    if (!exact && !beyond_rounding(errors[replica], errors[best], one.run.stored().type)) continue;
     const comparison between = compare_exactly(closest, replicas[replica].read());
     if (between.mismatch_count == 0) continue;
     const dims& place = between.first_mismatch.index;

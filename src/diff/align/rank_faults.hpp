@@ -1,7 +1,5 @@
 #pragma once
 
-#include <optional>
-
 #include "diff/align/stages.hpp"
 
 namespace kernelscope::diagnose::match {

@@ -1,4 +1,4 @@
-#include <algorithm>
+#include <utility>
 
 #include "core/format.hpp"
 #include "core/text.hpp"
@@ -19,24 +19,16 @@ uncut with_tensors(unit base, tensor_group tensors) {
   return {std::move(base), std::move(tensors)};
 }
 
-void swap_last_axes(std::vector<step_series>& parts) {
-  for (step_series& steps : parts) {
-    for (piece& step : steps) {
-      for (lazy_tensor& copy : step.copies) {
-        dims order;
-        for (int axis = 0; axis < copy.shape().size(); ++axis) order.push_back(axis);
-        if (order.size() >= 2) std::swap(order[order.size() - 1], order[order.size() - 2]);
-        copy = copy.permuted(order);
-      }
+void swap_last_axes(step_series& steps) {
+  for (piece& step : steps) {
+    for (lazy_tensor& copy : step.copies) {
+      dims order = copy.shape();
+      for (int axis = 0; axis < order.size(); ++axis) order[axis] = axis;
+      if (order.size() >= 2) std::swap(order[order.size() - 1], order[order.size() - 2]);
+      copy = copy.permuted(order);
     }
   }
 }
-
-bool has_values(const std::vector<step_series>& parts) {
-  return std::ranges::all_of(parts, [](const step_series& steps) { return steps[0].source->has_values(); });
-}
-
-bool has_values(const tensor_group& group) { return has_values(group.reference) && has_values(group.run); }
 
 layout_options options_of(const unit& one, std::vector<layout_option> options) {
   return {one.role(), one.run.source->series, std::move(options)};
@@ -64,36 +56,23 @@ std::vector<uncut> cut_into_parts(matching& state, std::vector<uncut> fused) {
     auto& [base, group] = fused[index];
     const std::vector<fusion_cut> cuts = fusion_cuts(group.whole(), group.parts());
     base.guessed = base.guessed || (cuts.size() > 1 && outcomes[index].grounds == basis::none);
-    if (!cuts.empty() && !noted) {
-      const fusion_cut& cut = cuts[outcomes[index].choice];
-      noted = cut.groups > 1 || !std::ranges::is_sorted(cut.begins);
-      if (noted) {
-        state.notes.push_back(
-            formatted("{} holds its parts {}; that is a bug if what reads it expects them one after another as {}",
-                      printable(group.whole()[0].stored().name), cut.groups > 1 ? "interleaved" : "in another order",
-                      printable(parts_text(group.parts()))));
-      }
+    const fusion_cut* cut = cuts.empty() ? nullptr : &cuts[outcomes[index].choice];
+    if (cut && (cut->groups > 1 || !std::ranges::is_sorted(cut->begins)) && !std::exchange(noted, true)) {
+      state.notes.push_back(
+          formatted("{} holds its parts {}; that is a bug if what reads it expects them one after another as {}",
+                    printable(group.whole()[0].stored().name), cut->groups > 1 ? "interleaved" : "in another order",
+                    printable(parts_text(group.parts()))));
     }
+    if (!cut)
+      base.misfit = formatted("{} cannot be cut into {}", parts_text({group.whole()}), parts_text(group.parts()));
     for (std::size_t part = 0; part < group.parts().size(); ++part) {
-      unit one = base;
-      if (cuts.empty()) {
-        one.misfit = formatted("{} cannot be cut into {}", parts_text({group.whole()}), parts_text(group.parts()));
-        const bool in_run = group.run_is_whole();
-        parts.push_back(with_tensors(one, {{group.reference[in_run ? part : 0]}, {group.run[in_run ? 0 : part]}}));
-        continue;
-      }
-      const fusion_cut& cut = cuts[outcomes[index].choice];
-      add_layout(one.layout, formatted("{} of the {} fused tensor", cut.describe(group.whole(), part),
-                                       group.run_is_whole() ? "run's" : "reference's"));
-      parts.push_back(with_tensors(std::move(one), group.part(cut, part)));
+      unit& one = parts.emplace_back(with_tensors(base, group.part(cut, part))).base;
+      if (cut)
+        add_layout(one.layout, formatted("{} of the {} fused tensor", cut->describe(group.whole(), part),
+                                         group.run_is_whole() ? "run's" : "reference's"));
     }
   }
   return parts;
-}
-
-/// Shapes alone vouch for steps that fill the pass exactly. Others need values, theirs or their role's.
-bool is_usable(const tensor_group& group, const step_cut& cut, basis grounds) {
-  return grounds != basis::none || (group.steps().size() > 1 && cut.steps() == group.steps().size());
 }
 
 void add_steps(const uncut& whole, const step_cut& cut, bool guessed, std::vector<unit>& units) {
@@ -129,7 +108,9 @@ void cut_into_steps(matching& state, const std::vector<uncut>& stepped, std::vec
     const auto cut = grounds != basis::none ? cuts.begin() + static_cast<std::ptrdiff_t>(outcomes[index].choice)
                                             : std::ranges::max_element(
                                                   cuts, {}, [&](const step_cut& one) { return confirmed[one.key()]; });
-    if (cut == cuts.end() || (!is_usable(group, *cut, grounds) && confirmed[cut->key()] == 0)) {
+    // Shapes alone vouch for steps that all fit into the pass. Others need values, theirs or their role's.
+    const bool all_fit = cut != cuts.end() && cut->steps() > 1 && cut->steps() == group.steps().size();
+    if (cut == cuts.end() || (grounds == basis::none && !all_fit && confirmed[cut->key()] == 0)) {
       units.push_back(stepped[index].base);
       continue;
     }
@@ -141,22 +122,20 @@ void cut_into_steps(matching& state, const std::vector<uncut>& stepped, std::vec
 }
 
 bool needs_steps(const uncut& one, probe& values) {
-  if (!one.base.misfit.empty() || !has_values(one.tensors)) return false;
+  if (!one.base.misfit.empty() || !one.tensors.has_values()) return false;
   if (one.tensors.steps().size() > 1) return true;
-  const piece& reference = one.base.reference;
-  const piece& run = one.base.run;
+  const piece &reference = one.base.reference, &run = one.base.run;
   return run.copies[0].size() < reference.copies[0].size() && values.choices(reference, run).empty();
 }
 
 /// For each of the run's copies, the reference's on the same rank, if all have one of the same shape.
-std::vector<std::size_t> same_rank_copies(const unit& one) {
-  const int reference_world = one.reference.side->world_size();
-  const int run_world = one.run.side->world_size();
+indices same_rank_copies(const unit& one) {
+  const int reference_world = one.reference.side->world_size(), run_world = one.run.side->world_size();
   // Replicas look the same under any number of ranks, so a world that divides the reference's is a smaller one.
   const bool same_world = run_world == reference_world || (run_world > 0 && reference_world % run_world != 0);
   if (one.reference.copies.size() == 1 || !same_world || one.origin->declared.spread) return {};
   const std::vector<int> ranks = one.reference.ranks();
-  std::vector<std::size_t> found;
+  indices found;
   for (std::size_t copy = 0; copy < one.run.copies.size(); ++copy) {
     const auto place = static_cast<std::size_t>(std::ranges::lower_bound(ranks, one.run.rank_of(copy)) - ranks.begin());
     if (place == ranks.size() || ranks[place] != one.run.rank_of(copy) ||
@@ -170,23 +149,19 @@ std::vector<std::size_t> same_rank_copies(const unit& one) {
 
 std::vector<unit> cut_into_ranks(std::vector<unit> units) {
   std::vector<unit> result;
-  result.reserve(units.size());
   for (unit& one : units) {
-    const std::vector<std::size_t> counterparts = same_rank_copies(one);
-    if (counterparts.empty()) {
-      result.push_back(std::move(one));
-      continue;
-    }
+    const indices counterparts = same_rank_copies(one);
     for (std::size_t copy = 0; copy < counterparts.size(); ++copy) {
       const auto only = [](const piece& all, std::size_t index) {
         return piece{all.side, all.source, {all.copies[index]}, index};
       };
-      result.push_back({only(one.reference, counterparts[copy]), only(one.run, copy), one.origin, one.layout,
-                        one.guessed, one.misfit});
-      add_layout(result.back().layout, "rank by rank");
+      unit& own = result.emplace_back(unit{only(one.reference, counterparts[copy]), only(one.run, copy), one.origin,
+                                           one.layout, one.guessed, one.misfit});
+      add_layout(own.layout, "rank by rank");
+      if (copy + 1 == counterparts.size())
+        std::ranges::set_difference(one.reference.ranks(), one.run.ranks(), std::back_inserter(own.lacking_ranks));
     }
-    std::ranges::set_difference(one.reference.ranks(), one.run.ranks(),
-                                std::back_inserter(result.back().lacking_ranks));
+    if (counterparts.empty()) result.push_back(std::move(one));
   }
   return result;
 }
@@ -198,8 +173,7 @@ std::string unit::role() const { return formatted("{} {}", reference.source->rol
 std::vector<unit> cut_into_units(matching& state) {
   std::vector<unit> units;
   units.reserve(state.links().size());
-  std::vector<uncut> fused;
-  std::vector<uncut> stepped;
+  std::vector<uncut> fused, stepped;
   const auto sort_out = [&](uncut one) {
     if (needs_steps(one, state.values())) {
       stepped.push_back(std::move(one));
@@ -212,19 +186,18 @@ std::vector<unit> cut_into_units(matching& state) {
     tensor_group group = state.tensors(joined);
     unit base{.origin = &joined, .guessed = joined.method == pair_method::order};
     if (joined.declared.transposed) {
-      swap_last_axes(group.run);
+      std::ranges::for_each(group.run, swap_last_axes);
       add_layout(base.layout, "transposed as the map says");
     }
     if (!group.is_fused()) {
       sort_out(with_tensors(std::move(base), std::move(group)));
-    } else if (has_values(group)) {
+    } else if (group.has_values()) {
       fused.push_back(with_tensors(std::move(base), std::move(group)));
     }
   }
   for (uncut& part : cut_into_parts(state, std::move(fused))) sort_out(std::move(part));
   cut_into_steps(state, stepped, units);
-  if (state.side(reference_side).ranks.size() > 1) return cut_into_ranks(std::move(units));
-  return units;
+  return state.side(reference_side).ranks.size() > 1 ? cut_into_ranks(std::move(units)) : std::move(units);
 }
 
 }  // namespace kernelscope::diagnose::match

@@ -172,12 +172,9 @@ bool drops_replicas(const piece& run, const arrangement& how, open_tensors& file
   const std::int64_t kept = how.fit.kept[squeezed_axis(whole.shape(), how.run.axis)];
   for (std::size_t dropped = how.filled_shards; dropped < how.run.ways; ++dropped) {
     const auto begin = static_cast<std::int64_t>(dropped % how.filled_shards) * shard;
-    const auto values_from = [&](std::int64_t start) {
-      return whole.sliced(how.run.axis, start, start + std::min(shard, kept - begin));
-    };
-    const sampled_distance match =
-        measure(values_from(begin), values_from(static_cast<std::int64_t>(dropped) * shard), files);
-    if (match.agrees()) return true;
+    const std::int64_t length = std::min(shard, kept - begin), start = static_cast<std::int64_t>(dropped) * shard;
+    const auto values_from = [&](std::int64_t first) { return whole.sliced(how.run.axis, first, first + length); };
+    if (measure(values_from(begin), values_from(start), files).agrees()) return true;
   }
   return false;
 }

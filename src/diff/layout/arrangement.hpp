@@ -1,9 +1,5 @@
 #pragma once
 
-#include <optional>
-#include <string>
-#include <vector>
-
 #include "diff/layout/ranks.hpp"
 #include "diff/layout/sampled_distance.hpp"
 #include "diff/layout/shapes.hpp"

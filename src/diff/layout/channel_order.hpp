@@ -1,8 +1,5 @@
 #pragma once
 
-#include <optional>
-#include <vector>
-
 #include "diff/layout/lazy_tensor.hpp"
 
 namespace kernelscope::diagnose::match {

@@ -1,7 +1,6 @@
 #include "diff/layout/choose_layout.hpp"
 
 #include <algorithm>
-#include <map>
 #include <set>
 #include <unordered_map>
 
@@ -20,17 +19,14 @@ bool is_decisive(const std::vector<layout_option>& options, std::size_t choice) 
          });
 }
 
-std::size_t votes_for(const tally& votes, const std::string& key) {
-  const auto found = votes.find(key);
-  return found == votes.end() ? 0 : found->second.size();
-}
-
 outcome decide(const std::vector<layout_option>& options, const tally& votes) {
   if (options.empty()) return {};
+  const auto votes_for = [&](const layout_option& one) {
+    return votes.contains(one.key) ? votes.at(one.key).size() : 0;
+  };
   const std::size_t own = best_option(options);
-  const auto popular =
-      std::ranges::max_element(options, {}, [&](const layout_option& option) { return votes_for(votes, option.key); });
-  const std::size_t support = votes_for(votes, popular->key);
+  const auto popular = std::ranges::max_element(options, {}, votes_for);
+  const std::size_t support = votes_for(*popular);
   const auto usual = static_cast<std::size_t>(popular - options.begin());
   if (support == 0 || popular->key == options[own].key) {
     if (options[own].match.agrees()) return {own, basis::values};
@@ -39,7 +35,7 @@ outcome decide(const std::vector<layout_option>& options, const tally& votes) {
   if (!options[own].match.clearly_beats(popular->match)) {
     return {usual, popular->match.agrees() ? basis::values : basis::role};
   }
-  const bool alone = votes.size() == 2 && support >= 2 && votes_for(votes, options[own].key) == 1;
+  const bool alone = votes.size() == 2 && support >= 2 && votes_for(options[own]) == 1;
   return alone ? outcome{usual, basis::role, own} : outcome{own, basis::values};
 }
 
@@ -60,9 +56,8 @@ std::vector<outcome> choose_layouts(const std::vector<layout_options>& candidate
     const std::size_t own = best_option(one.options);
     if (is_decisive(one.options, own)) votes[one.role][one.options[own].key].insert(one.voter);
   }
-  std::vector<outcome> outcomes;
-  outcomes.reserve(candidates.size());
-  for (const layout_options& one : candidates) outcomes.push_back(decide(one.options, votes[one.role]));
+  std::vector<outcome> outcomes(candidates.size());
+  std::ranges::transform(candidates, outcomes.begin(), [&](auto& one) { return decide(one.options, votes[one.role]); });
   return outcomes;
 }
 

@@ -1,10 +1,5 @@
 #pragma once
 
-#include <cstdint>
-#include <optional>
-#include <string>
-#include <vector>
-
 #include "diff/layout/sampled_distance.hpp"
 
 namespace kernelscope::diagnose::match {

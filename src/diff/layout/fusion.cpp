@@ -1,9 +1,8 @@
-#include "diff/layout/fusion.hpp"
-
 #include <algorithm>
 #include <numeric>
 
 #include "core/format.hpp"
+#include "diff/layout/cuts.hpp"
 
 namespace kernelscope::diagnose::match {
 namespace {
@@ -13,6 +12,10 @@ constexpr std::int64_t most_head_groups = 128;
 constexpr std::size_t most_parts_to_reorder = 3;
 
 using lengths = std::vector<std::int64_t>;
+
+std::int64_t common_divisor(const lengths& all) {
+  return std::reduce(all.begin(), all.end(), all[0], [](auto a, auto b) { return std::gcd(a, b); });
+}
 
 /// The length of an axis counted from the end, if every step and rank has the same. Otherwise 0.
 std::int64_t common_length(const step_series& whole, int axis) {
@@ -34,16 +37,14 @@ std::vector<lengths> shares(std::int64_t length, const std::vector<step_series>&
     if (std::ranges::find(found, share) == found.end()) found.push_back(share);
   };
   const auto add_in_proportion = [&](lengths weights) {
-    const std::int64_t unit = std::accumulate(weights.begin(), weights.end(), std::int64_t{0},
-                                              [](std::int64_t a, std::int64_t b) { return std::gcd(a, b); });
+    const std::int64_t unit = common_divisor(weights);
     for (std::int64_t& weight : weights) weight /= unit;
     const std::int64_t total = std::reduce(weights.begin(), weights.end());
     if (length % total != 0) return;
     for (std::int64_t& weight : weights) weight *= length / total;
     add(weights);
   };
-  lengths sizes;
-  lengths widths;
+  lengths sizes, widths;
   for (const step_series& part : parts) {
     const dims& shape = part[0].copies[0].shape();
     if (element_count(shape) == 0) return found;
@@ -66,8 +67,7 @@ std::vector<lengths> shares(std::int64_t length, const std::vector<step_series>&
   return found;
 }
 
-fusion_cut in_order(int axis, std::int64_t length, std::int64_t groups, const lengths& share,
-                    const std::vector<std::size_t>& order) {
+fusion_cut in_order(int axis, std::int64_t length, std::int64_t groups, const lengths& share, const indices& order) {
   fusion_cut cut{axis, groups, lengths(share.size()), share, std::reduce(share.begin(), share.end()) < length};
   std::int64_t begin = 0;
   for (const std::size_t part : order) {
@@ -81,9 +81,8 @@ fusion_cut in_order(int axis, std::int64_t length, std::int64_t groups, const le
 }  // namespace
 
 std::vector<fusion_cut> fusion_cuts(const step_series& whole, const std::vector<step_series>& parts) {
-  std::vector<fusion_cut> cuts;
-  std::vector<fusion_cut> unusual;
-  std::vector<std::size_t> order(parts.size());
+  std::vector<fusion_cut> cuts, unusual;
+  indices order(parts.size());
   std::iota(order.begin(), order.end(), 0);
   if (whole[0].copies[0].size() == 0) return cuts;
   for (int axis = -1; axis >= -whole[0].copies[0].shape().size(); --axis) {
@@ -95,8 +94,7 @@ std::vector<fusion_cut> fusion_cuts(const step_series& whole, const std::vector<
         unusual.push_back(in_order(axis, length, 1, share, order));
       }
       if (cuts.back().padded) continue;
-      std::int64_t finest = 0;
-      for (const std::int64_t part : share) finest = std::gcd(finest, part);
+      const std::int64_t finest = common_divisor(share);
       for (std::int64_t groups = 2; groups <= std::min(finest, most_head_groups); ++groups) {
         if (finest % groups == 0) unusual.push_back(in_order(axis, length, groups, share, order));
       }
@@ -113,18 +111,11 @@ step_series fusion_cut::part_of(const step_series& whole, std::size_t part) cons
     for (lazy_tensor& copy : step.copies) {
       dims shape = copy.shape();
       const int cut_axis = shape.size() + axis;
-      if (groups == 1) {
-        copy = copy.sliced(cut_axis, begins[part], begins[part] + lengths[part]);
-        continue;
-      }
-      std::int64_t outer = 1;
-      std::int64_t inner = 1;
-      for (int other = 0; other < shape.size(); ++other) {
-        if (other != cut_axis) (other < cut_axis ? outer : inner) *= shape[other];
-      }
-      const lazy_tensor grouped = copy.reshaped({outer * groups, shape[cut_axis] / groups, inner});
+      const std::int64_t inner = elements_after(shape, cut_axis),
+                         rows = copy.size() / std::max<std::int64_t>(inner * shape[cut_axis], 1);
+      const lazy_tensor grouped = groups == 1 ? copy : copy.reshaped({rows * groups, shape[cut_axis] / groups, inner});
       shape[cut_axis] = groups * lengths[part];
-      copy = grouped.sliced(1, begins[part], begins[part] + lengths[part]).reshaped(shape);
+      copy = grouped.sliced(groups == 1 ? cut_axis : 1, begins[part], begins[part] + lengths[part]).reshaped(shape);
     }
   }
   return result;

@@ -14,12 +14,6 @@ constexpr std::int64_t most_open_bytes = std::int64_t{128} << 20;
 constexpr std::size_t most_open_tensors = 2048;
 constexpr std::int64_t sum_block = 2048;
 
-std::int64_t elements_after(const dims& shape, int axis) {
-  std::int64_t count = 1;
-  for (int later = axis + 1; later < shape.size(); ++later) count *= shape[later];
-  return count;
-}
-
 struct new_tensor {
   loaded_tensor tensor;
   unsigned char* bytes = nullptr;
@@ -34,19 +28,6 @@ new_tensor allocate(dtype type, const dims& shape, const tensor_view& named_like
     if (!named_like.axis_name(axis).empty()) view = view.named(axis, named_like.axis_name(axis));
   }
   return {{view, std::move(storage)}, bytes};
-}
-
-loaded_tensor packed_copy(const tensor_view& view) {
-  const new_tensor copy = allocate(view.type(), view.shape(), view);
-  cpu::gather(collapse(view), 0, view.size(), copy.bytes);
-  return copy.tensor;
-}
-
-std::vector<loaded_tensor> read_each(const std::vector<lazy_tensor>& parts) {
-  std::vector<loaded_tensor> loaded;
-  loaded.reserve(parts.size());
-  for (const lazy_tensor& part : parts) loaded.push_back(part.read());
-  return loaded;
 }
 
 loaded_tensor join(const std::vector<loaded_tensor>& parts, int axis, const dims& shape) {
@@ -79,8 +60,7 @@ loaded_tensor add(const std::vector<loaded_tensor>& parts) {
   const tensor_view& first = parts[0].view;
   const bool narrow = std::ranges::all_of(parts, [](const auto& part) { return cpu::fits_float(part.view.type()); });
   const new_tensor sum = allocate(narrow ? dtype::f32 : dtype::f64, first.shape(), first);
-  std::vector<double> total(sum_block);
-  std::vector<double> term(sum_block);
+  std::vector<double> total(sum_block), term(sum_block);
   for (std::int64_t start = 0; start < first.size(); start += sum_block) {
     const std::int64_t count = std::min(sum_block, first.size() - start);
     std::fill_n(total.begin(), count, 0.0);
@@ -89,8 +69,7 @@ loaded_tensor add(const std::vector<loaded_tensor>& parts) {
       std::transform(total.begin(), total.begin() + count, term.begin(), total.begin(), std::plus());
     }
     if (narrow) {
-      std::transform(total.begin(), total.begin() + count, reinterpret_cast<float*>(sum.bytes) + start,
-                     [](double value) { return static_cast<float>(value); });
+      std::copy_n(total.begin(), count, reinterpret_cast<float*>(sum.bytes) + start);
     } else {
       std::copy_n(total.begin(), count, reinterpret_cast<double*>(sum.bytes) + start);
     }
@@ -98,14 +77,14 @@ loaded_tensor add(const std::vector<loaded_tensor>& parts) {
   return sum.tensor;
 }
 
-loaded_tensor reshape(loaded_tensor tensor, const dims& shape) {
+loaded_tensor reshape(const loaded_tensor& tensor, const dims& shape) {
   try {
-    tensor.view = tensor.view.reshape(shape);
+    return {tensor.view.reshape(shape), tensor.owner};
   } catch (const error&) {
-    tensor = packed_copy(tensor.view);
-    tensor.view = tensor.view.reshape(shape);
+    const new_tensor copy = allocate(tensor.view.type(), tensor.view.shape(), tensor.view);
+    cpu::gather(collapse(tensor.view), 0, tensor.view.size(), copy.bytes);
+    return {copy.tensor.view.reshape(shape), copy.tensor.owner};
   }
-  return tensor;
 }
 
 }  // namespace
@@ -180,10 +159,6 @@ lazy_tensor lazy_tensor::picked(int axis, std::vector<std::int64_t> places) cons
 
 const dims& lazy_tensor::shape() const { return node_->shape; }
 
-dtype lazy_tensor::stored_type() const {
-  return node_->stored != nullptr ? node_->stored->type : node_->parts[0].stored_type();
-}
-
 const lazy_tensor::node& lazy_tensor::descend(std::int64_t& flat) const {
   const node& self = *node_;
   if (self.kind == node::step::stored || self.kind == node::step::sum) return self;
@@ -231,19 +206,19 @@ const stored_tensor* lazy_tensor::source(std::int64_t flat) const { return desce
 loaded_tensor lazy_tensor::read() const {
   const node& self = *node_;
   if (self.kind == node::step::stored) return self.stored->read();
-  if (self.kind == node::step::join) return join(read_each(self.parts), self.axis, self.shape);
-  if (self.kind == node::step::sum) return add(read_each(self.parts));
-  loaded_tensor tensor = self.parts[0].read();
-  if (self.kind == node::step::reshape) return reshape(std::move(tensor), self.shape);
-  if (self.kind == node::step::pick) {
-    std::vector<loaded_tensor> slices;
-    for (const std::int64_t place : self.places) slices.push_back({tensor.view.slice(self.axis, place, place + 1)});
-    return join(slices, self.axis, self.shape);
-  }
-  tensor.view = self.kind == node::step::permute
-                    ? tensor.view.permute(self.order)
-                    : tensor.view.slice(self.axis, self.begin, self.begin + self.shape[self.axis]);
-  return tensor;
+  std::vector<loaded_tensor> parts(self.parts.size());
+  std::ranges::transform(self.parts, parts.begin(), &lazy_tensor::read);
+  if (self.kind == node::step::join) return join(parts, self.axis, self.shape);
+  if (self.kind == node::step::sum) return add(parts);
+  if (self.kind == node::step::reshape) return reshape(parts[0], self.shape);
+  const auto& [view, owner] = parts[0];
+  if (self.kind == node::step::permute) return {view.permute(self.order), owner};
+  if (self.kind == node::step::slice)
+    return {view.slice(self.axis, self.begin, self.begin + self.shape[self.axis]), owner};
+  std::vector<loaded_tensor> picked(self.places.size(), parts[0]);
+  for (std::size_t at = 0; at < picked.size(); ++at)
+    picked[at].view = view.slice(self.axis, self.places[at], self.places[at] + 1);
+  return join(picked, self.axis, self.shape);
 }
 
 }  // namespace kernelscope::diagnose::match

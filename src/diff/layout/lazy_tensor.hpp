@@ -1,14 +1,16 @@
 #pragma once
 
-#include <cstdint>
-#include <memory>
+#include <numeric>
 #include <unordered_map>
-#include <vector>
 
 #include "core/layout.hpp"
 #include "kernelscope/load.hpp"
 
 namespace kernelscope::diagnose::match {
+
+inline std::int64_t elements_after(const dims& shape, int axis) {
+  return std::reduce(shape.begin() + axis + 1, shape.end(), std::int64_t{1}, std::multiplies());
+}
 
 /// Keeps tensors open between samples, since a read may inflate or dequantise a whole tensor. For one thread.
 class open_tensors {
@@ -40,8 +42,6 @@ class lazy_tensor {
 
   const dims& shape() const;
   std::int64_t size() const { return element_count(shape()); }
-  /// Of the first stored tensor in it.
-  dtype stored_type() const;
 
   double at(std::int64_t flat, open_tensors& files) const;
   /// Up to `count` elements, in row-major order.

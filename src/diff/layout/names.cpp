@@ -29,11 +29,6 @@ bool is_letter(char letter) {
   return (letter >= 'a' && letter <= 'z') || (letter >= 'A' && letter <= 'Z') || (letter & 0x80) != 0;
 }
 
-template <std::size_t Count>
-bool is_among(const std::string& word, const std::string_view (&words)[Count]) {
-  return std::ranges::find(words, word) != std::end(words);
-}
-
 }  // namespace
 
 numbered_name split_numbers(std::string_view name) {
@@ -72,8 +67,8 @@ std::string normalised(std::string_view name) {
   std::string result = " ";
   for (std::size_t index = 0; index < words.size(); ++index) {
     const bool last = index + 1 == words.size();
-    if (!last && result.size() == 1 && is_among(words[index], wrapper_words)) continue;
-    if (!last && is_digit(words[index + 1][0]) && is_among(words[index], layer_words)) continue;
+    if (!last && result.size() == 1 && std::ranges::count(wrapper_words, words[index]) > 0) continue;
+    if (!last && is_digit(words[index + 1][0]) && std::ranges::count(layer_words, words[index]) > 0) continue;
     result += words[index] + ' ';
   }
   return result;

@@ -1,7 +1,5 @@
 #include "diff/layout/probe.hpp"
 
-#include <algorithm>
-
 namespace kernelscope::diagnose::match {
 namespace {
 
@@ -32,9 +30,10 @@ std::vector<layout_option> try_in_turn(const std::vector<Cut>& cuts, const Measu
 
 }  // namespace
 
-tensor_group tensor_group::part(const fusion_cut& cut, std::size_t index) const {
-  if (run_is_whole()) return {{reference[index]}, {cut.part_of(run[0], index)}};
-  return {{cut.part_of(reference[0], index)}, {run[index]}};
+tensor_group tensor_group::part(const fusion_cut* cut, std::size_t index) const {
+  step_series own = cut ? cut->part_of(whole(), index) : whole();
+  if (run_is_whole()) return {{reference[index]}, {std::move(own)}};
+  return {{std::move(own)}, {run[index]}};
 }
 
 std::pair<piece, piece> tensor_group::step(const step_cut& cut, std::size_t index) const {
@@ -81,10 +80,11 @@ void probe::learn_channel_order(const tensor_group& group) {
   if (group.is_fused()) {
     const std::vector<fusion_cut> cuts = fusion_cuts(group.whole(), group.parts());
     for (std::size_t part = 0; part < group.parts().size() && !cuts.empty(); ++part) {
-      learn_channel_order(group.part(cuts[0], part));
+      learn_channel_order(group.part(&cuts[0], part));
     }
     return;
   }
+  files_.trim();
   const auto [reference, run] = first_step(group);
   const std::vector<choice>& found = choices(reference, run);
   const sampled_distance known = best(reference, run);
@@ -111,21 +111,18 @@ sampled_distance probe::best(const tensor_group& group) {
 }
 
 std::vector<sampled_distance> probe::of_parts(const tensor_group& group, const fusion_cut& cut) {
-  std::vector<sampled_distance> matches;
-  matches.reserve(group.parts().size());
-  for (std::size_t index = 0; index < group.parts().size(); ++index) matches.push_back(best(group.part(cut, index)));
+  std::vector<sampled_distance> matches(group.parts().size());
+  for (std::size_t index = 0; index < matches.size(); ++index) matches[index] = best(group.part(&cut, index));
   return matches;
 }
 
 std::vector<step_cut> probe::cuts_into_steps(const tensor_group& group) const {
   // A lone row is the last resort, and in exact mode none at all.
-  if (group.steps().size() == 1 && (exact_ || group.steps()[0].copies[0].size() >= group.pass().copies[0].size())) {
-    return {};
-  }
+  const lazy_tensor& pass = group.pass().copies[0];
+  if (group.steps().size() == 1 && (exact_ || group.steps()[0].copies[0].size() >= pass.size())) return {};
   std::vector<step_cut> cuts = step_cuts(group.pass(), group.steps());
   std::erase_if(cuts, [&](const step_cut& cut) {
-    const std::int64_t length = group.pass().copies[0].shape()[cut.axis];
-    return exact_ && (cut.start > 0 || cut.ends->back() != length);
+    return exact_ && (cut.start > 0 || cut.ends->back() != pass.shape()[cut.axis]);
   });
   return cuts;
 }
@@ -136,15 +133,11 @@ std::vector<layout_option> probe::options(const tensor_group& group, const std::
 
 std::vector<layout_option> probe::options(const tensor_group& group, const std::vector<step_cut>& cuts) {
   return try_in_turn(cuts, [&](const step_cut& cut) {
-    // Later steps may follow a fault, or other sampled tokens, so the first steps decide.
-    std::vector<sampled_distance> matches;
-    for (std::size_t index = 0; index < std::min<std::size_t>(cut.steps(), 2); ++index) {
-      const auto [reference, run] = group.step(cut, index);
-      matches.push_back(best(reference, run));
-      if (!matches[0].agrees()) break;
-    }
-    const sampled_distance both = mean(matches);
-    return sampled_distance{0.5 * (both.distance + matches[0].distance), both.telling};
+    // Later steps may follow a fault, or other sampled tokens, so the first counts most.
+    const auto of_step = [&](const piece& reference, const piece& run) { return best(reference, run); };
+    const sampled_distance first = std::apply(of_step, group.step(cut, 0));
+    if (cut.steps() == 1 || !first.agrees()) return first;
+    return mean({first, first, first, std::apply(of_step, group.step(cut, 1))});
   });
 }
 

@@ -1,10 +1,10 @@
 #pragma once
 
-#include <vector>
+#include <algorithm>
 
 #include "diff/layout/arrangement.hpp"
 #include "diff/layout/choose_layout.hpp"
-#include "diff/layout/fusion.hpp"
+#include "diff/layout/cuts.hpp"
 
 namespace kernelscope::diagnose::match {
 
@@ -13,10 +13,15 @@ struct tensor_group {
   std::vector<step_series> reference, run;
 
   bool is_fused() const { return reference.size() + run.size() > 2; }
+  bool has_values() const {
+    const auto is_summary = [](const step_series& steps) { return steps[0].source->is_summary; };
+    return std::ranges::none_of(reference, is_summary) && std::ranges::none_of(run, is_summary);
+  }
   bool run_is_whole() const { return run.size() == 1; }
   const step_series& whole() const { return run_is_whole() ? run[0] : reference[0]; }
   const std::vector<step_series>& parts() const { return run_is_whole() ? reference : run; }
-  tensor_group part(const fusion_cut& cut, std::size_t index) const;
+  /// Without a cut, it is set against the whole.
+  tensor_group part(const fusion_cut* cut, std::size_t index) const;
 
   /// For a group that is not fused. If neither side has steps, the run may be a single row of the reference.
   bool run_has_steps() const { return reference[0].size() == 1; }

@@ -1,9 +1,5 @@
 #pragma once
 
-#include <optional>
-#include <string>
-#include <vector>
-
 #include "diff/layout/lazy_tensor.hpp"
 #include "diff/layout/tensor_index.hpp"
 
@@ -19,6 +15,7 @@ struct piece {
 
   const stored_tensor& stored(std::size_t copy = 0) const { return *source->copies[first_copy + copy]; }
   int rank_of(std::size_t copy) const { return stored(copy).rank.value_or(0); }
+  std::size_t position() const { return static_cast<std::size_t>(source - side->entries.data()); }
   std::vector<int> ranks() const;
   bool has_equal_shapes() const;
 };

@@ -6,11 +6,10 @@
 namespace kernelscope::diagnose::match {
 namespace {
 
-constexpr std::int64_t first_look = 24;
+/// Numbers of samples. The last is for tensors that are mostly one value.
+constexpr std::int64_t first_look = 24, second_look = 128, sparse_look = 2048;
 /// A first look is off by about 0.07, so related tensors rarely exceed this and unrelated ones mostly do.
 constexpr double hopeless_distance = 0.58;
-constexpr std::int64_t second_look = 128;
-constexpr std::int64_t sparse_look = 2048;
 /// With fewer elements than this away from the median, chance agreement is too likely.
 constexpr std::size_t telling_count = 8;
 /// Differences under this share of the value are ignored. Otherwise, in a tensor whose mean dwarfs its spread, rounding
@@ -29,11 +28,10 @@ std::int64_t sample_position(std::int64_t index, std::int64_t size) {
 std::vector<sample> take_samples(const lazy_tensor& first, const lazy_tensor& second, std::int64_t count,
                                  open_tensors& files) {
   const std::int64_t size = first.size();
-  std::vector<sample> samples;
-  samples.reserve(static_cast<std::size_t>(std::min(count, size)));
-  for (std::int64_t index = 0; index < std::min(count, size); ++index) {
+  std::vector<sample> samples(static_cast<std::size_t>(std::min(count, size)));
+  for (std::int64_t index = 0; index < std::ssize(samples); ++index) {
     const std::int64_t flat = size <= count ? index : sample_position(index, size);
-    samples.push_back({flat, first.at(flat, files), second.at(flat, files)});
+    samples[index] = {flat, first.at(flat, files), second.at(flat, files)};
   }
   return samples;
 }

@@ -1,8 +1,5 @@
 #pragma once
 
-#include <cstdint>
-#include <vector>
-
 #include "diff/layout/lazy_tensor.hpp"
 #include "diff/measure/quantile.hpp"
 #include "kernelscope/compare.hpp"
@@ -18,8 +15,8 @@ inline constexpr double settled_distance = 0.03;
 
 /// How alike two tensors look in a sample. It chooses partners and layouts, and never decides the verdict.
 struct sampled_distance {
-  /// The mean of |a - b| / (|a - m| + |b - m|), where m is the median. It lies in [0, 1] whatever the scale, and a few
-  /// wild or non-finite elements barely move it, so most faulty tensors still look like their reference.
+  /// A weighted mean of |a - b| / (|a - m| + |b - m|), where m is the median. It lies in [0, 1] whatever the scale, and
+  /// a few wild or non-finite elements barely move it, so most faulty tensors still look like their reference.
   double distance = 1;
   /// False when agreement could be chance, as with constants, flags and a handful of elements.
   bool telling = false;

@@ -19,15 +19,8 @@ bool is_regular_reshape(const dims& first, const dims& second) {
     std::partial_sum(shape.begin(), shape.end(), products.begin(), std::multiplies());
     return products;
   };
-  const auto a = borders(squeezed(first));
-  const auto b = borders(squeezed(second));
+  const auto a = borders(squeezed(first)), b = borders(squeezed(second));
   return std::ranges::includes(a, b) || std::ranges::includes(b, a);
-}
-
-dims reordered(const dims& shape, const std::vector<int>& order) {
-  dims result;
-  for (const int axis : order) result.push_back(shape[axis]);
-  return result;
 }
 
 /// Adds the fits that move axes of `base.kept`.
@@ -41,14 +34,14 @@ void add_transposed(const shape_fit& base, const dims& target, std::vector<shape
   std::iota(order.begin(), order.end(), 0);
   const std::size_t limit = fits.size() + most_orders;
   while (std::ranges::next_permutation(order).found && fits.size() < limit) {
-    const dims moved = reordered(finer, order);
+    dims moved = finer, inverse = finer;
+    for (int axis = 0; axis < finer.size(); ++axis) {
+      moved[axis] = finer[order[axis]];
+      inverse[order[axis]] = axis;
+    }
     if (moved != coarser && (base.pads() || finer.size() > most_free_axes || !is_regular_reshape(moved, coarser)))
       continue;
-    std::vector<int> inverse(order.size());
-    for (std::size_t axis = 0; axis < order.size(); ++axis) {
-      inverse[static_cast<std::size_t>(order[axis])] = static_cast<int>(axis);
-    }
-    fits.push_back({base.padded, base.kept, by_source ? source : moved, by_source ? order : inverse});
+    fits.push_back({base.padded, base.kept, by_source ? source : moved, by_source ? dims(order) : inverse});
   }
 }
 
@@ -59,19 +52,13 @@ void add_same_size(const dims& padded, const dims& kept, const dims& target, std
   if (squeezed(kept) != target) add_transposed(plain, target, fits);
 }
 
-dims with_leading_ones(const dims& shape, int rank) {
-  dims result;
-  while (result.size() + shape.size() < rank) result.push_back(1);
-  for (const std::int64_t length : shape) result.push_back(length);
-  return result;
-}
-
 /// Adds the fit that trims several axes at once, if the run is at least as long along each.
 void add_trimmed(const dims& run, const dims& kept, const dims& target, std::vector<shape_fit>& fits) {
   if (kept.size() > run.size()) return;
-  const dims aligned = with_leading_ones(kept, run.size());
+  dims aligned;
   int trimmed = 0;
-  for (int axis = 0; axis < run.size(); ++axis) {
+  for (int axis = 0, extra = run.size() - kept.size(); axis < run.size(); ++axis) {
+    aligned.push_back(axis < extra ? 1 : kept[axis - extra]);
     if (aligned[axis] > run[axis]) return;
     trimmed += aligned[axis] < run[axis] ? 1 : 0;
   }
@@ -90,17 +77,12 @@ dims squeezed(const dims& shape) {
 }
 
 std::vector<shape_fit> shape_fits(const dims& run, const dims& reference) {
-  const dims source = squeezed(run);
-  const dims target = squeezed(reference);
+  const dims source = squeezed(run), target = squeezed(reference);
   if (source == target) return {{run, run}};
-  const std::int64_t size = element_count(run);
-  const std::int64_t wanted = element_count(reference);
+  const std::int64_t size = element_count(run), wanted = element_count(reference);
   std::vector<shape_fit> fits;
-  if (wanted == 0 || size < wanted) return fits;
-  if (size == wanted) {
-    add_same_size(run, run, target, fits);
-    return fits;
-  }
+  if (size == wanted && wanted > 0) add_same_size(run, run, target, fits);
+  if (size <= wanted || wanted == 0) return fits;
   for (int axis = 0; axis < source.size(); ++axis) {
     const std::int64_t others = size / source[axis];
     if (wanted % others != 0) continue;

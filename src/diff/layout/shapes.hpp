@@ -1,8 +1,5 @@
 #pragma once
 
-#include <string>
-#include <vector>
-
 #include "diff/layout/channel_order.hpp"
 
 namespace kernelscope::diagnose::match {

@@ -1,9 +1,10 @@
-#include "diff/layout/steps.hpp"
-
 #include <algorithm>
 #include <numeric>
+#include <set>
+#include <span>
 
 #include "core/format.hpp"
+#include "diff/layout/cuts.hpp"
 #include "diff/layout/shapes.hpp"
 
 namespace kernelscope::diagnose::match {
@@ -14,38 +15,30 @@ constexpr std::int64_t most_starts = 256;
 
 using lengths = std::vector<std::int64_t>;
 
-std::int64_t size_over_ranks(const piece& tensor) {
-  std::int64_t size = 0;
-  for (const lazy_tensor& copy : tensor.copies) size += copy.size();
-  return size;
-}
-
 /// The plausible numbers of rows in each step, for a pass of `length` rows of `row` elements.
 std::vector<lengths> row_counts(const step_series& steps, std::int64_t length, std::int64_t row) {
   std::vector<lengths> found;
+  const auto add = [&](const lengths& rows) {
+    if (rows.size() == steps.size() && std::ranges::count(found, rows) == 0) found.push_back(rows);
+  };
   for (const bool split : {false, true}) {
     lengths rows;
     for (const piece& step : steps) {
-      const std::int64_t size = split ? size_over_ranks(step) : step.copies[0].size();
+      std::int64_t size = 0;
+      for (const lazy_tensor& copy : std::span(step.copies).first(split ? step.copies.size() : 1)) size += copy.size();
       if (size == 0 || size % row != 0) break;
       rows.push_back(size / row);
     }
-    if (rows.size() == steps.size()) found.push_back(std::move(rows));
+    add(rows);
   }
   // Padding hides the counts, but generation nearly always adds one token a step.
   const auto count = static_cast<std::int64_t>(steps.size());
   const bool has_prompt = steps.front().copies[0].size() > steps.back().copies[0].size();
-  if (count > 1 && count <= length && (has_prompt || steps[0].side->is_stepped)) {
-    if (has_prompt) {
-      for (const std::int64_t unfed : {0, 1}) {
-        found.emplace_back(steps.size(), 1).front() = std::max<std::int64_t>(length - count + 1 - unfed, 1);
-      }
-    } else {
-      found.emplace_back(steps.size(), 1);
-    }
-  }
-  for (auto rows = found.begin(); rows != found.end();) {
-    rows = std::find(found.begin(), rows, *rows) != rows ? found.erase(rows) : rows + 1;
+  if (count == 1 || count > length || !(has_prompt || steps[0].side->is_stepped)) return found;
+  for (const std::int64_t unfed : {0, 1}) {
+    lengths rows(steps.size(), 1);
+    if (has_prompt) rows[0] = std::max<std::int64_t>(length - count + 1 - unfed, 1);
+    add(rows);
   }
   return found;
 }
@@ -99,13 +92,10 @@ std::vector<step_cut> step_cuts(const piece& pass, const step_series& steps) {
   const bool from_middle = steps[0].source->step.value_or(0) > 0;
   for (int axis = 0; axis < axes; ++axis) {
     if (shape[axis] == 1) continue;
-    const std::int64_t row = size / shape[axis];
-    std::vector<lengths> counts = row_counts(steps, shape[axis], row);
-    if (pass.copies.size() > 1) {
-      const auto of_split = row_counts(steps, shape[axis], row * static_cast<std::int64_t>(pass.copies.size()));
-      counts.insert(counts.end(), of_split.begin(), of_split.end());
+    for (const std::int64_t ranks : std::set<std::int64_t>{1, std::ssize(pass.copies)}) {
+      for (const lengths& rows : row_counts(steps, shape[axis], size / shape[axis] * ranks))
+        add_cuts(axis, shape[axis], rows, from_middle, cuts);
     }
-    for (const lengths& rows : counts) add_cuts(axis, shape[axis], rows, from_middle, cuts);
   }
   return cuts;
 }

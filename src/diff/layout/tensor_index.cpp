@@ -25,10 +25,10 @@ bool holds_summary(const stored_tensor* tensor) {
   return holds != tensor->attributes.end() && holds->second == io::holds_summary;
 }
 
-/// The id of `key`, which gets an empty list in `groups` when it is new.
-std::size_t group_of(std::string_view key, name_table& ids, std::vector<std::vector<std::size_t>>& groups) {
+/// Adds an entry to the group of `key`, and returns the group's number.
+std::size_t add_to_group(std::size_t index, std::string_view key, name_table& ids, std::vector<indices>& groups) {
   const auto [number, is_new] = ids.add(key);
-  if (is_new) groups.emplace_back();
+  (is_new ? groups.emplace_back() : groups[number]).push_back(index);
   return number;
 }
 
@@ -37,12 +37,6 @@ struct number_range {
   std::int64_t least = 0, most = 0, latest = 0, count = 1;
   /// Whether it went back to an earlier value, as the number of an expert does in each layer.
   bool restarts = false;
-
-  void add(std::int64_t value) {
-    const bool is_new = value < least || value > most;
-    *this = {std::min(least, value), std::max(most, value), value, count + is_new,
-             restarts || (!is_new && value != latest)};
-  }
 };
 
 /// The names that differ only in their numbers.
@@ -54,8 +48,12 @@ struct name_family {
     if (numbers.empty()) first_index = index;
     last_index = index;
     for (std::size_t place = 0; place < values.size(); ++place) {
-      if (place == numbers.size()) numbers.push_back({values[place], values[place], values[place]});
-      numbers[place].add(values[place]);
+      const std::int64_t value = values[place];
+      if (place == numbers.size()) numbers.push_back({value, value, value});
+      auto& [least, most, latest, count, restarts] = numbers[place];
+      const bool is_new = value < least || value > most;
+      numbers[place] = {std::min(least, value), std::max(most, value), value, count + is_new,
+                        restarts || (!is_new && value != latest)};
     }
   }
 
@@ -78,11 +76,6 @@ struct name_family {
 /// A name that comes again before the next layer's is another job in the same layer. After that it is another pass.
 struct layer_visit {
   std::int64_t layer = -1, use = 0, turn = 0;
-
-  void add(const entry& tensor, bool in_sequence) {
-    const bool is_reused = in_sequence && layer == tensor.layer;
-    *this = is_reused ? layer_visit{layer, use + 1, turn} : layer_visit{tensor.layer, 0, tensor.occurrence};
-  }
 };
 
 }  // namespace
@@ -166,7 +159,8 @@ void tensor_index::assign_roles() {
       tensor.layer = std::exchange(numbers[position], -1);
       for (const std::int64_t number : numbers) role += formatted(" {}", number);
       layer_visit& visit = visits[role];
-      visit.add(tensor, in_sequence);
+      const bool is_reused = in_sequence && visit.layer == tensor.layer;
+      visit = {tensor.layer, is_reused ? visit.use + 1 : 0, is_reused ? visit.turn : tensor.occurrence};
       role += formatted("/{}", is_stepped ? tensor.occurrence : visit.use);
       if (!is_stepped) tensor.turn = visit.turn;
       const bool is_unnamed = in_sequence && family.numbers_tensors(family.numbers[position]);
@@ -176,10 +170,9 @@ void tensor_index::assign_roles() {
         tensor.layer = entries[*last_named].layer;
       }
     }
-    tensor.role = group_of(role, role_ids, roles);
-    tensor.series = group_of(formatted("{} {}", is_stepped ? tensor.occurrence : 0, tensor.stem), series_ids, series);
-    roles[tensor.role].push_back(index);
-    series[tensor.series].push_back(index);
+    tensor.role = add_to_group(index, role, role_ids, roles);
+    const std::string trace_point = formatted("{} {}", is_stepped ? tensor.occurrence : 0, tensor.stem);
+    tensor.series = add_to_group(index, trace_point, series_ids, series);
     by_role_.emplace_back(tensor.role, tensor.layer, tensor.turn, index);
   }
   std::ranges::sort(by_role_);

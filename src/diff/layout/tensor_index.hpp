@@ -1,15 +1,13 @@
 #pragma once
 
-#include <cstdint>
-#include <map>
-#include <optional>
-#include <string_view>
 #include <tuple>
-#include <vector>
 
+#include "core/layout.hpp"
 #include "kernelscope/load.hpp"
 
 namespace kernelscope::diagnose::match {
+
+using indices = std::vector<std::size_t>;
 
 /// One tensor of the model, however many ranks hold some of it.
 struct entry {
@@ -34,6 +32,9 @@ struct entry {
 
   const stored_tensor& first() const { return *copies[0]; }
   const std::string& name() const { return first().name; }
+  /// Of the first copy: its elements, and the length of its last axis.
+  std::int64_t size() const { return element_count(first().shape); }
+  std::int64_t width() const { return first().shape.empty() ? 1 : first().shape[first().shape.size() - 1]; }
   bool has_values() const { return !is_summary; }
 };
 
@@ -43,7 +44,7 @@ struct tensor_index {
   explicit tensor_index(const tensor_set& set);
 
   std::optional<std::size_t> find(std::size_t role, std::int64_t layer, std::int64_t turn) const;
-  const std::vector<std::size_t>& series_of(std::size_t index) const { return series[entries[index].series]; }
+  const indices& series_of(std::size_t index) const { return series[entries[index].series]; }
   /// Whether most tensors have this role, as "t0", "t1" and so on do. Such numbers are not layers: they drift apart
   /// with each tensor that one side lacks.
   bool counts_tensors(std::size_t role) const { return set->ordered && 2 * roles[role].size() > entries.size(); }
@@ -54,7 +55,7 @@ struct tensor_index {
   /// In execution order, if the set has one.
   std::vector<entry> entries;
   /// Indices into `entries`, in order.
-  std::vector<std::vector<std::size_t>> roles, series;
+  std::vector<indices> roles, series;
   /// Sorted. Empty if the files name no ranks.
   std::vector<int> ranks;
   /// Those below the highest rank or the stated world size that left no tensors.

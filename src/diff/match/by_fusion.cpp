@@ -1,35 +1,23 @@
-#include <algorithm>
-
 #include "diff/match/stages.hpp"
 
 namespace kernelscope::diagnose::match {
 namespace {
 
 /// Parts need not be neighbours: a trace by hooks has the activation between the gate and the up projection.
-constexpr std::size_t nearby_parts = 8;
-constexpr std::size_t longest_scan = 64;
+constexpr std::size_t nearby_parts = 8, parts_behind = 3, longest_scan = 64;
 /// Later layers follow by role.
 constexpr int tries_per_role = 3;
 constexpr std::size_t most_attempts = 2000;
-
-std::int64_t width_of(const entry& tensor) {
-  const dims& shape = tensor.first().shape;
-  return shape.empty() ? 1 : shape[shape.size() - 1];
-}
-
-std::int64_t size_of(const entry& tensor) { return element_count(tensor.first().shape); }
 
 /// A quick test, by widths or by sizes, that the parts add up to the whole when ranks are allowed for.
 bool may_add_up(const matching& state, std::size_t which, const members& entries) {
   const entry& whole = state.at(which, entries[which][0]);
   const entry& first = state.at(1 - which, entries[1 - which][0]);
-  for (const auto measure_of : {width_of, size_of}) {
+  for (const auto measure_of : {std::mem_fn(&entry::width), std::mem_fn(&entry::size)}) {
     std::int64_t others = -measure_of(first);
     for (const std::size_t part : entries[1 - which]) others += measure_of(state.at(1 - which, part));
-    const std::int64_t whole_ranks = std::ssize(whole.copies);
-    const std::int64_t part_ranks = std::ssize(first.copies);
-    const std::int64_t total = measure_of(first) + others;
-    if (total == measure_of(whole)) return true;
+    const std::int64_t whole_ranks = std::ssize(whole.copies), part_ranks = std::ssize(first.copies);
+    if (measure_of(first) + others == measure_of(whole)) return true;
     for (std::int64_t repeats = 1; repeats <= std::max(whole_ranks, part_ranks); repeats *= 2) {
       const std::int64_t rest = whole_ranks >= part_ranks ? others * repeats : others / repeats;
       if ((measure_of(first) + rest) * part_ranks == measure_of(whole) * whole_ranks) return true;
@@ -39,23 +27,16 @@ bool may_add_up(const matching& state, std::size_t which, const members& entries
 }
 
 /// Open entries of the other side near `anchor`, or without an order, in the same layer.
-std::vector<std::size_t> candidates(const matching& state, std::size_t which, std::size_t index, std::size_t anchor) {
-  const std::size_t other = 1 - which;
-
-  std::vector<std::size_t> found;
-  if (!state.side(other).set->ordered || !state.side(which).set->ordered) {
-    const entry& whole = state.at(which, index);
-    const tensor_index& side = state.side(other);
-    for (std::size_t role = 0; role < std::min(side.roles.size(), longest_scan); ++role) {
-      const auto part = side.find(role, whole.layer, whole.turn);
-      if (part && state.is_open(other, *part)) found.push_back(*part);
-    }
-    found.resize(std::min(found.size(), nearby_parts + 4));
-    return found;
-  }
-  const std::size_t begin = anchor - std::min<std::size_t>(anchor, 3);
-  for (std::size_t part = begin; part < std::min(state.size(other), begin + longest_scan); ++part) {
-    if (found.size() < nearby_parts && state.is_open(other, part)) found.push_back(part);
+indices candidates(const matching& state, std::size_t which, std::size_t index, std::size_t anchor) {
+  const tensor_index& other = state.side(1 - which);
+  const bool ordered = other.set->ordered && state.side(which).set->ordered;
+  const std::size_t begin = anchor - std::min(anchor, parts_behind);
+  indices found;
+  for (std::size_t step = 0; step < longest_scan && found.size() < nearby_parts + (ordered ? 0 : parts_behind + 1);
+       ++step) {
+    const auto part =
+        ordered ? begin + step : other.find(step, state.at(which, index).layer, state.at(which, index).turn);
+    if (part && *part < other.entries.size() && state.is_open(1 - which, *part)) found.push_back(*part);
   }
   return found;
 }
@@ -87,20 +68,18 @@ std::optional<fused_match> try_parts(matching& state, const members& entries, bo
 }
 
 /// The same tensor of two layers is not two parts.
-bool are_distinct(const tensor_index& side, const std::vector<std::size_t>& parts) {
+bool are_distinct(const tensor_index& side, const indices& parts) {
   return std::ranges::adjacent_find(parts, [&](std::size_t a, std::size_t b) {
            return b != a + 1 && side.entries[a].role == side.entries[b].role;
          }) == parts.end();
 }
 
-std::optional<fused_match> best_parts(matching& state, std::size_t which, std::size_t index,
-                                      const std::vector<std::size_t>& near, bool may_be_faulty) {
+std::optional<fused_match> best_parts(matching& state, std::size_t which, std::size_t index, const indices& near,
+                                      bool may_be_faulty) {
   std::optional<fused_match> best;
-  const auto attempt = [&](std::vector<std::size_t> parts) {
+  const auto attempt = [&](indices parts) {
     if (!are_distinct(state.side(1 - which), parts)) return;
-    members entries;
-    entries[which] = {index};
-    entries[1 - which] = std::move(parts);
+    const members entries = which == run_side ? members{parts, {index}} : members{{{index}, parts}};
     if ((best && best->score < close_distance) || !may_add_up(state, which, entries)) return;
     auto found = try_parts(state, entries, may_be_faulty);
     if (found && (!best || found->score + 0.03 < best->score)) best = std::move(found);
@@ -121,12 +100,11 @@ bool may_be_fused(const matching& state, std::size_t which, std::size_t index) {
   const auto joined = state.link_of(which, index);
   if (!joined) return state.is_open(which, index);
   const link& own = state.links()[*joined];
-  if (which != run_side || own.method < pair_method::values || own.entries[which] != std::vector{index}) return false;
-  const entry& whole = state.at(which, index);
-  const entry& partner = state.at(reference_side, own.entries[reference_side][0]);
+  if (which != run_side || own.method < pair_method::values || own.is_fused() || own.first(which) != index)
+    return false;
+  const entry &whole = state.at(which, index), &partner = state.first_of(own, reference_side);
   const std::int64_t ranks = std::ssize(whole.copies);
-  return own.entries[reference_side].size() == 1 &&
-         (width_of(whole) * ranks > width_of(partner) || size_of(whole) * ranks > size_of(partner));
+  return whole.width() * ranks > partner.width() || whole.size() * ranks > partner.size();
 }
 
 }  // namespace
@@ -135,18 +113,14 @@ void link_fused(matching& state, bool may_be_faulty) {
   for (const std::size_t which : {run_side, reference_side}) {
     if (!state.has_free(1 - which)) continue;
     std::vector<int> tries(state.side(which).roles.size());
-    std::size_t attempts = 0;
-    std::size_t anchor = 0;
+    std::size_t attempts = 0, anchor = 0;
     for (std::size_t index = 0; index < state.size(which) && attempts < most_attempts; ++index) {
       anchor = state.partner(which, index).value_or(anchor);
       if (!may_be_fused(state, which, index) || tries[state.at(which, index).role]++ >= tries_per_role) continue;
       state.report_progress("pairing fused tensors", index, state.size(which));
       ++attempts;
       std::optional<link> earlier;
-      if (const auto own = state.link_of(which, index)) {
-        earlier = state.links()[*own];
-        state.remove(*own);
-      }
+      if (const auto own = state.link_of(which, index)) earlier = state.remove(*own);
       if (const auto found = best_parts(state, which, index, candidates(state, which, index, anchor), may_be_faulty)) {
         const char* reason = found->worst.agrees() ? "the values agree" : "the values of a part agree";
         state.add({found->entries, pair_method::values, reason, found->worst});

@@ -1,4 +1,4 @@
-#include <algorithm>
+#include <set>
 
 #include "core/format.hpp"
 #include "core/name_table.hpp"
@@ -81,9 +81,7 @@ void link_equal(matching& state, pair_method method, const spelling& spell) {
 std::size_t common_prefix(const tensor_index& side) {
   if (side.series.size() < 2) return 0;
   std::string_view prefix = side.entries[0].stem;
-  for (const entry& tensor : side.entries) {
-    prefix = {prefix.begin(), std::ranges::mismatch(prefix, tensor.stem).in1};
-  }
+  for (const entry& tensor : side.entries) prefix = {prefix.begin(), std::ranges::mismatch(prefix, tensor.stem).in1};
   prefix = prefix.substr(0, prefix.find_first_of("0123456789"));
   return prefix.find_last_of("./_-:") + 1;
 }
@@ -100,21 +98,17 @@ void link_by_name(matching& state) {
 }
 
 void link_by_normalised_name(matching& state) {
-  const auto link_without = [&](std::array<std::size_t, 2> prefixes) {
-    link_equal(state, pair_method::normalised_name,
-               [&](std::size_t which, std::string_view stem) { return normalised(stem.substr(prefixes[which])); });
-  };
-  link_without({0, 0});
-  const std::size_t of_reference = common_prefix(state.side(reference_side));
-  const std::size_t of_run = common_prefix(state.side(run_side));
   // What is left of "hidden_3" and "output_3" is a number, which says nothing of what they hold.
-  const auto keeps_a_word = [&](std::size_t which, std::size_t prefix) {
-    return prefix > 0 && state.side(which).roles.size() > 1;
+  const auto prefixes = [&](std::size_t which) {
+    return std::set<std::size_t>{0, state.side(which).roles.size() > 1 ? common_prefix(state.side(which)) : 0};
   };
-  if (keeps_a_word(run_side, of_run)) link_without({0, of_run});
-  if (keeps_a_word(reference_side, of_reference)) link_without({of_reference, 0});
-  if (keeps_a_word(run_side, of_run) && keeps_a_word(reference_side, of_reference))
-    link_without({of_reference, of_run});
+  for (const std::size_t of_reference : prefixes(reference_side)) {
+    for (const std::size_t of_run : prefixes(run_side)) {
+      link_equal(state, pair_method::normalised_name, [&](std::size_t which, std::string_view stem) {
+        return normalised(stem.substr(which == run_side ? of_run : of_reference));
+      });
+    }
+  }
 }
 
 void link_only_tensors(matching& state) {

@@ -1,6 +1,3 @@
-#include <algorithm>
-#include <span>
-
 #include "core/name_table.hpp"
 #include "diff/match/guess_score.hpp"
 #include "diff/match/stages.hpp"
@@ -9,6 +6,7 @@ namespace kernelscope::diagnose::match {
 namespace {
 
 using stretch = std::span<const std::size_t>;
+using both_traits = std::array<std::vector<traits>, 2>;
 
 /// A long gap is aligned this many of the run's entries at a time, which keeps the time linear.
 constexpr std::size_t chunk = 32;
@@ -17,30 +15,24 @@ constexpr std::size_t most_surplus = 16;
 constexpr std::size_t slack = 6;
 /// Of equal partners, the one nearest to the last pair wins.
 constexpr double skip_cost = 0.002;
+/// Outside its gap, a partner needs a fitting shape and some other evidence. Without an order, the shape does.
+constexpr double convincing_score = 1.1, fitting_score = 0.8;
 
-/// The longest chain of links that has one order on both sides, as (reference, run).
-std::vector<std::pair<std::size_t, std::size_t>> anchors(const matching& state) {
-  std::vector<std::pair<std::size_t, std::size_t>> all;
+/// The longest chain of linked entries of the run whose partners come in the same order.
+indices anchors(const matching& state) {
+  const auto partner_of = [&](std::size_t index) { return *state.partner(run_side, index); };
+  indices chain, before(state.size(run_side));
   for (std::size_t index = 0; index < state.size(run_side); ++index) {
-    if (const auto partner = state.partner(run_side, index)) all.emplace_back(*partner, index);
-  }
-  indices tails;
-  indices before(all.size());
-  for (std::size_t index = 0; index < all.size(); ++index) {
-    const auto place =
-        std::ranges::lower_bound(tails, all[index].first, {}, [&](auto tail) { return all[tail].first; });
-    before[index] = place == tails.begin() ? index : *(place - 1);
-    if (place == tails.end()) {
-      tails.push_back(index);
-    } else if (all[*place].first != all[index].first) {
+    if (!state.partner(run_side, index)) continue;
+    const auto place = std::ranges::lower_bound(chain, partner_of(index), {}, partner_of);
+    if (place != chain.begin()) before[index] = *(place - 1);
+    if (place == chain.end()) {
+      chain.push_back(index);
+    } else if (partner_of(*place) != partner_of(index)) {
       *place = index;
     }
   }
-  std::vector<std::pair<std::size_t, std::size_t>> chain(tails.size());
-  for (std::size_t length = tails.size(), index = tails.empty() ? 0 : tails.back(); length-- > 0;
-       index = before[index]) {
-    chain[length] = all[index];
-  }
+  for (std::size_t length = chain.size(); length > 1; --length) chain[length - 2] = before[chain[length - 1]];
   return chain;
 }
 
@@ -49,8 +41,14 @@ struct move {
   std::size_t reference = 0, run = 0;
 };
 
+double score_of(const both_traits& known, stretch reference, stretch run) {
+  if (reference.size() > 1) return guess_score(known[run_side][run[0]], known[reference_side], reference);
+  if (run.size() > 1) return guess_score(known[reference_side][reference[0]], known[run_side], run);
+  return guess_score(known[reference_side][reference[0]], known[run_side][run[0]]);
+}
+
 /// The best moves through both stretches, by dynamic programming.
-std::vector<move> align(const guess_score& suits, stretch reference, stretch run) {
+std::vector<move> align(const both_traits& known, stretch reference, stretch run) {
   constexpr move moves[] = {{1, 1}, {2, 1}, {3, 1}, {1, 2}, {1, 3}, {1, 0}, {0, 1}};
   const std::size_t width = reference.size() + 1;
   std::vector<std::pair<double, move>> best(width * (run.size() + 1));
@@ -62,9 +60,7 @@ std::vector<move> align(const guess_score& suits, stretch reference, stretch run
         if (column + next.reference > reference.size() || row + next.run > run.size()) continue;
         double gain = -skip_cost;
         if (next.reference > 0 && next.run > 0) {
-          gain = next.reference > 1 ? suits.of_parts(run_side, run[row], &reference[column], next.reference)
-                 : next.run > 1     ? suits.of_parts(reference_side, reference[column], &run[row], next.run)
-                                    : suits.of(reference[column], run[row]);
+          gain = score_of(known, reference.subspan(column, next.reference), run.subspan(row, next.run));
           if (gain <= 0) continue;
         }
         gain += best[(row + next.run) * width + column + next.reference].first;
@@ -80,15 +76,18 @@ std::vector<move> align(const guess_score& suits, stretch reference, stretch run
   return path;
 }
 
-void add_guess(matching& state, members entries, const char* reason) {
-  for (const std::size_t which : {reference_side, run_side}) {
-    // An earlier guess may have taken it as one of its steps.
-    if (!std::ranges::all_of(entries[which], [&](std::size_t index) { return state.is_free(which, index); })) return;
-  }
-  state.add({std::move(entries), pair_method::order, reason});
+void add_guess(matching& state, stretch reference, stretch run, const char* reason) {
+  // An earlier guess may have taken one as one of its steps.
+  const auto are_free = [&](std::size_t which, stretch entries) {
+    return !entries.empty() &&
+           std::ranges::all_of(entries, [&](std::size_t index) { return state.is_free(which, index); });
+  };
+  if (!are_free(reference_side, reference) || !are_free(run_side, run)) return;
+  state.add(
+      {{indices(reference.begin(), reference.end()), indices(run.begin(), run.end())}, pair_method::order, reason});
 }
 
-void fill_gap(matching& state, const guess_score& suits, stretch reference, stretch run) {
+void fill_gap(matching& state, const both_traits& known, stretch reference, stretch run) {
   while (!reference.empty() && !run.empty()) {
     state.report_progress("pairing by order", run[0], state.size(run_side));
     const std::size_t rows = std::min(run.size(), chunk);
@@ -96,16 +95,11 @@ void fill_gap(matching& state, const guess_score& suits, stretch reference, stre
     const std::size_t columns = std::min(reference.size(), chunk * surplus);
     const bool is_last = rows == run.size();
     move at;
-    for (const move next : align(suits, reference.first(columns), run.first(rows))) {
+    for (const move next : align(known, reference.first(columns), run.first(rows))) {
       // The end of a chunk is aligned without what follows it, so it is aligned again with the next.
       if (!is_last && at.run >= rows / 2) break;
-      const stretch from_reference = reference.subspan(at.reference, next.reference);
-      const stretch from_run = run.subspan(at.run, next.run);
-      if (next.reference > 0 && next.run > 0) {
-        add_guess(state,
-                  {indices(from_reference.begin(), from_reference.end()), indices(from_run.begin(), from_run.end())},
-                  "they have the same place in the order");
-      }
+      add_guess(state, reference.subspan(at.reference, next.reference), run.subspan(at.run, next.run),
+                "they have the same place in the order");
       at = {at.reference + next.reference, at.run + next.run};
     }
     reference = reference.subspan(at.reference);
@@ -118,29 +112,26 @@ stretch between(const indices& sorted, std::size_t begin, std::size_t end) {
 }
 
 /// Pairs the best suited first, among those that are near each other: in the order, or else in the same layer.
-void link_nearby(matching& state, const guess_score& suits, const std::array<indices, 2>& open, bool ordered) {
-  std::map<std::int64_t, indices> by_layer;
-  for (const std::size_t index : open[reference_side]) {
-    if (!ordered) by_layer[state.at(reference_side, index).layer].push_back(index);
-  }
+void link_nearby(matching& state, const both_traits& known, const std::array<indices, 2>& open, bool ordered) {
+  std::map<std::optional<std::int64_t>, indices> by_layer;
+  for (const std::size_t index : open[reference_side]) by_layer[known[reference_side][index].layer].push_back(index);
   std::vector<std::tuple<double, std::size_t, std::size_t>> edges;
   std::size_t anchor = 0;
   for (std::size_t run = 0; run < state.size(run_side); ++run) {
     anchor = state.partner(run_side, run).value_or(anchor);
     if (!state.is_free(run_side, run) || !std::ranges::binary_search(open[run_side], run)) continue;
     stretch near = between(open[reference_side], anchor - std::min(anchor, slack), anchor + slack + 1);
-    if (!ordered) {
-      const bool few = open[reference_side].size() <= chunk;
-      near = few ? open[reference_side] : by_layer[state.at(run_side, run).layer + suits.layer_offset()];
-    }
+    if (!ordered)
+      near = open[reference_side].size() <= chunk ? open[reference_side] : by_layer[known[run_side][run].layer];
     for (const std::size_t reference : near.first(std::min(near.size(), 2 * chunk))) {
-      const double score = suits.of(reference, run);
-      if (score >= (ordered ? guess_score::convincing : 0.8)) edges.emplace_back(-score, run, reference);
+      const double score = guess_score(known[reference_side][reference], known[run_side][run]);
+      if (score >= (ordered ? convincing_score : fitting_score)) edges.emplace_back(-score, run, reference);
     }
   }
   std::ranges::sort(edges);
   for (const auto& [score, run, reference] : edges) {
-    add_guess(state, {{{reference}, {run}}}, ordered ? "they are near each other in the order" : "nothing else fits");
+    add_guess(state, {&reference, 1}, {&run, 1},
+              ordered ? "they are near each other in the order" : "nothing else fits");
   }
 }
 
@@ -159,19 +150,19 @@ indices without_namesakes(const matching& state, std::size_t which) {
 void link_by_order(matching& state) {
   const std::array open{without_namesakes(state, reference_side), without_namesakes(state, run_side)};
   if (open[reference_side].empty() || open[run_side].empty()) return;
-  const guess_score suits(state);
+  const both_traits known{traits_of(state, reference_side), traits_of(state, run_side)};
   const bool ordered = state.side(reference_side).set->ordered && state.side(run_side).set->ordered;
   if (ordered) {
-    auto chain = anchors(state);
-    chain.emplace_back(state.size(reference_side), state.size(run_side));
-    std::pair<std::size_t, std::size_t> last;
-    for (const auto& next : chain) {
-      fill_gap(state, suits, between(open[reference_side], last.first, next.first),
-               between(open[run_side], last.second, next.second));
+    move last;
+    const auto fill_up_to = [&](move next) {
+      fill_gap(state, known, between(open[reference_side], last.reference, next.reference),
+               between(open[run_side], last.run, next.run));
       last = next;
-    }
+    };
+    for (const std::size_t anchor : anchors(state)) fill_up_to({*state.partner(run_side, anchor), anchor});
+    fill_up_to({state.size(reference_side), state.size(run_side)});
   }
-  link_nearby(state, suits, open, ordered);
+  link_nearby(state, known, open, ordered);
 }
 
 }  // namespace kernelscope::diagnose::match

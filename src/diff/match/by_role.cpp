@@ -1,4 +1,3 @@
-#include <algorithm>
 #include <cmath>
 
 #include "core/format.hpp"
@@ -34,7 +33,7 @@ std::vector<role_pair> role_pairs(const matching& state, const std::vector<link>
   std::vector<double> best_evidence(state.size(reference_side));
   std::vector<role_pair> pairs;
   for (const link& joined : links) {
-    if (joined.is_removed() || joined.method < pair_method::values) continue;
+    if (joined.is_removed() || joined.method < pair_method::values || joined.method > pair_method::order) continue;
     const auto [role, offset] = role_and_offset(joined);
     const std::tuple key(role, offset, state.first_of(joined, reference_side).role, joined.entries[0].size());
     const auto [place, is_new] = numbers.try_emplace(key, pairs.size());
@@ -87,30 +86,32 @@ void complete_role(matching& state, const role_pair& pair) {
   const std::string reason = formatted("as for {} of this name", counted(std::ssize(pair.links), "other tensor"));
   for (const std::size_t index : state.side(run_side).roles[state.first_of(example, run_side).role]) {
     const auto own = state.link_of(run_side, index);
-    if (own) {
-      const link& joined = state.links()[*own];
-      if (!example.is_fused() || joined.is_fused() || joined.method < pair_method::values) continue;
-    }
+    const link* held = own ? &state.links()[*own] : nullptr;
+    if (held && (!example.is_fused() || held->is_fused() || held->method < pair_method::values)) continue;
     const auto entries = predict(state, example, state.at(run_side, index), own);
     if (!entries) continue;
     if (own) state.remove(*own);
-    state.add({*entries, pair_method::role, reason});
+    state.add({*entries, std::max(example.method, pair_method::role), reason});
   }
 }
 
 }  // namespace
 
-void link_by_role(matching& state, const std::vector<link>& candidates) {
-  const auto is_open = [&](const link* one) {
-    return state.is_open(reference_side, one->first(reference_side)) && state.is_open(run_side, one->first(run_side));
+void link_by_role(matching& state, std::vector<link> candidates) {
+  const auto is_taken = [&](const link& one) {
+    return !state.is_open(reference_side, one.first(reference_side)) || !state.is_open(run_side, one.first(run_side));
   };
-  for (const role_pair& pair : role_pairs(state, candidates)) {
-    // Another role has most of these layers, so this one is only its neighbour.
-    if (2 * std::ranges::count_if(pair.links, is_open) < std::ssize(pair.links) && pair.is_rule) continue;
-    for (const link* joined : pair.links) {
-      if (is_open(joined)) state.add(*joined);
+  // What is left after the first round is weighed anew, without the layers that other roles have taken.
+  for (const bool is_first_round : {true, false}) {
+    std::erase_if(candidates, is_taken);
+    for (const role_pair& pair : role_pairs(state, candidates)) {
+      const auto left = std::ranges::count_if(pair.links, [&](const link* one) { return !is_taken(*one); });
+      if (left == 0 || (is_first_round && (left == 1 || 2 * left <= std::ssize(pair.links)))) continue;
+      for (const link* joined : pair.links) {
+        if (!is_taken(*joined)) state.add(*joined);
+      }
+      if (pair.is_rule) complete_role(state, pair);
     }
-    if (pair.is_rule) complete_role(state, pair);
   }
 }
 

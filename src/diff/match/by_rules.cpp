@@ -1,4 +1,3 @@
-#include <algorithm>
 #include <unordered_map>
 
 #include "core/format.hpp"
@@ -13,7 +12,7 @@ namespace {
 using matches = std::map<std::tuple<bindings, std::int64_t, std::int64_t>, std::size_t>;
 
 /// Finds names without a scan, since a generated map has a rule for each tensor.
-using entries_by_name = std::unordered_map<std::string_view, std::vector<std::size_t>>;
+using entries_by_name = std::unordered_map<std::string_view, indices>;
 
 entries_by_name index_names(const tensor_index& side) {
   entries_by_name names;

@@ -1,4 +1,3 @@
-#include <algorithm>
 #include <utility>
 
 #include "diff/match/stages.hpp"
@@ -9,8 +8,8 @@
 namespace kernelscope::diagnose::match {
 namespace {
 
-constexpr std::ptrdiff_t window_behind = 8;
-constexpr std::size_t window_ahead = 32;
+/// About a layer of operations, and a few that the engines order differently.
+constexpr std::ptrdiff_t window_ahead = 32, window_behind = 8;
 /// Up to this many combinations, all are tried.
 constexpr std::size_t few_combinations = 20'000;
 /// Tries for roles whose partner lies outside the window, in all.
@@ -52,9 +51,9 @@ class value_search {
       : state_(state), open_(state.open_entries(reference_side)), roles_(state.side(run_side).roles.size()) {}
 
   std::vector<edge> find_edges() {
-    const std::vector<std::size_t> wanted = state_.open_entries(run_side);
-    if (wanted.empty() || open_.empty()) return {};
-    try_all_ = wanted.size() * open_.size() <= few_combinations;
+    const std::size_t combinations = state_.open_entries(run_side).size() * open_.size();
+    if (combinations == 0) return {};
+    try_all_ = combinations <= few_combinations;
     if (!try_all_) index_reference();
     for (std::size_t index = 0; index < state_.size(run_side); ++index) {
       state_.report_progress("pairing", index, state_.size(run_side));
@@ -84,7 +83,7 @@ class value_search {
 
   void attempt(std::size_t reference, std::size_t run) {
     if (!state_.is_open(reference_side, reference) || std::ranges::count(tried_, reference) > 0) return;
-    if (tried_.size() < 2 * window_ahead) tried_.push_back(reference);
+    if (std::ssize(tried_) < 2 * window_ahead) tried_.push_back(reference);
     const sampled_distance match = state_.values().best(state_.tensors(members{{{reference}, {run}}}));
     state_.values().files().trim();
     if (!match.agrees() || (!match.telling && (match.distance > untelling_distance || reference != cursor_))) return;
@@ -133,12 +132,9 @@ class value_search {
       budget_ -= role_heads_.size();
       for (const std::size_t head : role_heads_) attempt(head, run);
     }
-    if (!best_) {
-      ++misses_;
-      ++role.misses;
-      return;
-    }
-    misses_ = 0;
+    misses_ = best_ ? 0 : misses_ + 1;
+    role.misses += !best_;
+    if (!best_) return;
     role.last = best_;
     cursor_ = best_->reference + 1;
     // It may only double at a time, or a match with a mere neighbour would pass for noise.
@@ -146,15 +142,14 @@ class value_search {
   }
 
   matching& state_;
-  const std::vector<std::size_t> open_;
+  const indices open_;
   std::vector<role_history> roles_;
   std::vector<std::pair<std::uint64_t, std::size_t>> by_fingerprint_;
-  std::vector<std::size_t> role_heads_;
+  indices role_heads_, tried_;
   std::vector<edge> edges_;
   bool try_all_ = false;
   std::size_t cursor_ = 0, misses_ = 0, budget_ = wide_search_budget;
   double noise_ = 0;
-  std::vector<std::size_t> tried_;
   std::optional<edge> best_;
 };
 
@@ -188,14 +183,10 @@ void learn_channel_orders(matching& state) {
     const std::size_t role = run.entries[index].role;
     if (run.roles[role].size() == 1 || tries[role]++ >= layers_tried) continue;
     const auto own = state.link_of(run_side, index);
-    if (own && state.match_of(*own).distance >= close_distance) {
-      state.values().learn_channel_order(state.tensors(state.links()[*own]));
-      --budget;
-    }
-    if (!state.is_open(run_side, index)) continue;
-    for (const std::size_t reference : around(open, anchor, reach)) {
+    if (own ? state.match_of(*own).distance < close_distance : !state.is_open(run_side, index)) continue;
+    if (own) state.values().learn_channel_order(state.tensors(state.links()[*own]));
+    for (const std::size_t reference : around(open, anchor, own ? 0 : reach)) {
       state.values().learn_channel_order(state.tensors(members{{{reference}, {index}}}));
-      state.values().files().trim();
     }
     --budget;
   }

@@ -1,4 +1,3 @@
-#include <algorithm>
 #include <bit>
 #include <unordered_map>
 #include <unordered_set>
@@ -38,25 +37,21 @@ bool is_copy(const entry& original, const entry& tensor, open_tensors& files) {
 
 void mark_copies(matching& state) {
   for (const std::size_t which : {reference_side, run_side}) {
-    const auto size_of = [&](std::size_t index) { return element_count(state.at(which, index).first().shape); };
     std::unordered_set<std::int64_t> free_sizes;
     for (std::size_t index = 0; index < state.size(which); ++index) {
-      if (state.is_free(which, index)) free_sizes.insert(size_of(index));
+      if (state.is_free(which, index)) free_sizes.insert(state.at(which, index).size());
     }
     std::unordered_map<std::uint64_t, indices> originals;
     for (std::size_t index = 0; index < state.size(which); ++index) {
       const entry& tensor = state.at(which, index);
-      if (!tensor.has_values() || state.is_ignored(which, index) || !free_sizes.contains(size_of(index))) continue;
+      if (!tensor.has_values() || state.is_ignored(which, index) || !free_sizes.contains(tensor.size())) continue;
       state.report_progress("sampling", index, state.size(which));
       indices& alike = originals[hash_of(tensor, state.values().files())];
       const auto tried = around(alike, index, most_tries);
       const auto found = std::ranges::find_if(
           tried, [&](std::size_t other) { return is_copy(state.at(which, other), tensor, state.values().files()); });
-      if (found == tried.end()) {
-        alike.push_back(index);
-      } else {
-        state.mark_as_copy(which, index, *found);
-      }
+      if (found != tried.end()) state.mark_as_copy(which, index, *found);
+      if (state.original(which, index) == index) alike.push_back(index);
     }
   }
 }

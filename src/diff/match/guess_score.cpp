@@ -1,6 +1,5 @@
 #include "diff/match/guess_score.hpp"
 
-#include <algorithm>
 #include <bit>
 #include <cmath>
 
@@ -11,6 +10,7 @@ namespace kernelscope::diagnose::match {
 namespace {
 
 constexpr std::int64_t magnitude_samples = 48;
+/// Above 0, so that a tensor of the wrong shape is paired if nothing else is there.
 constexpr double misfit = 0.02;
 
 double log_magnitude(const stored_tensor& tensor, open_tensors& files) {
@@ -34,102 +34,79 @@ bool has_layers(const tensor_index& side, const entry& tensor) {
   return count > side.series[tensor.series].size() && 2 * count <= side.entries.size();
 }
 
-}  // namespace
-
-guess_score::guess_score(matching& state) {
-  std::map<std::int64_t, std::size_t> offsets;
+/// How much higher the reference numbers its layers, in most links.
+std::int64_t layer_offset(const matching& state) {
+  std::map<std::int64_t, std::size_t> votes{{0, 0}};
   for (const link& joined : state.links()) {
     if (joined.is_removed()) continue;
-    const entry& reference = state.at(reference_side, joined.entries[reference_side][0]);
-    const entry& run = state.at(run_side, joined.entries[run_side][0]);
-    if (has_layers(state.side(reference_side), reference) && has_layers(state.side(run_side), run)) {
-      ++offsets[reference.layer - run.layer];
-    }
+    const entry &reference = state.first_of(joined, reference_side), &run = state.first_of(joined, run_side);
+    votes[reference.layer - run.layer] +=
+        has_layers(state.side(reference_side), reference) && has_layers(state.side(run_side), run);
   }
-  if (!offsets.empty()) {
-    layer_offset_ = std::ranges::max_element(offsets, {}, [](const auto& one) { return one.second; })->first;
-  }
-  for (const std::size_t which : {reference_side, run_side}) {
-    traits_[which].resize(state.size(which));
-    for (const std::size_t index : state.open_entries(which)) {
-      state.report_progress("sampling", index, state.size(which));
-      traits_[which][index] = describe(state, which, index);
-    }
-  }
+  return std::ranges::max_element(votes, {}, [](const auto& vote) { return std::pair(vote.second, vote.first == 0); })
+      ->first;
 }
 
-guess_score::traits guess_score::describe(matching& state, std::size_t which, std::size_t index) {
+double beyond_shapes(const traits& a, const traits& b) {
+  // Shares of what a fitting shape gives. No one of them outweighs the shape.
+  constexpr double initials = 0.3, syllables = 0.4, magnitude = 0.5, layer = 0.4, other_kind_of_type = 0.5;
+  double score = initials * overlap(a.initials, b.initials) + syllables * overlap(a.syllables, b.syllables);
+  const double apart = std::abs(a.log_magnitude - b.log_magnitude);
+  if (apart < 1) score += magnitude * (1 - apart);
+  if (a.layer && b.layer) score += a.layer == b.layer ? layer : -2 * layer;
+  return a.floating == b.floating ? score : score - other_kind_of_type;
+}
+
+}  // namespace
+
+std::vector<traits> traits_of(matching& state, std::size_t which) {
   const tensor_index& side = state.side(which);
-  const entry& tensor = side.entries[index];
-  traits result{.shape = squeezed(tensor.first().shape),
-                .size = static_cast<double>(element_count(tensor.first().shape)),
-                .ranks = static_cast<double>(tensor.copies.size()),
-                .log_magnitude = log_magnitude(tensor.first(), state.values().files()),
-                .layer = tensor.layer,
-                .has_layer = has_layers(side, tensor),
-                .floating = is_floating(tensor.first().type)};
-  result.size_over_steps = result.size;
-  const auto& series = side.series_of(index);
-  if (series[0] == index && series.size() > 1 && !state.is_open(which, series[1])) {
-    for (std::size_t step = 1; step < series.size(); ++step) {
-      result.size_over_steps += static_cast<double>(element_count(side.entries[series[step]].first().shape));
+  const std::int64_t offset = which == run_side ? layer_offset(state) : 0;
+  std::vector<traits> all(state.size(which));
+  for (const std::size_t index : state.open_entries(which)) {
+    state.report_progress("sampling", index, state.size(which));
+    const entry& tensor = side.entries[index];
+    traits& one = all[index] = {squeezed(tensor.first().shape), static_cast<double>(tensor.size()),
+                                static_cast<double>(tensor.width()), static_cast<double>(tensor.copies.size()),
+                                log_magnitude(tensor.first(), state.values().files())};
+    one.floating = is_floating(tensor.first().type);
+    if (has_layers(side, tensor)) one.layer = tensor.layer + offset;
+    const indices& series = side.series_of(index);
+    for (std::size_t step = 1; step < series.size() && series[0] == index && !state.is_available(which, series[1]);
+         ++step) {
+      one.size += static_cast<double>(side.entries[series[step]].size());
+    }
+    for (const std::string& word : words_of(normalised(tensor.stem))) {
+      if (leading_digits(word) > 0) continue;
+      one.initials |= bit_for(word.substr(0, 1));
+      one.syllables |= bit_for(word.substr(0, 3));
     }
   }
-  for (const std::string& word : words_of(normalised(tensor.stem))) {
-    if (leading_digits(word) > 0) continue;
-    result.initials |= bit_for(std::string_view(word).substr(0, 1));
-    result.syllables |= bit_for(std::string_view(word).substr(0, 3));
-  }
-  return result;
+  return all;
 }
 
-double guess_score::of_shapes(const traits& reference, const traits& run) {
-  if (reference.shape == run.shape) return 1;
+double guess_score(const traits& reference, const traits& run) {
   double least_surplus = std::numeric_limits<double>::infinity();
   for (int ways = 1; ways < 2 * run.ranks; ways *= 2) {
-    for (const double wanted : {reference.size_over_steps, reference.size_over_steps * reference.ranks}) {
-      const double held = run.size_over_steps * std::min<double>(ways, run.ranks);
+    for (const double wanted : {reference.size, reference.size * reference.ranks}) {
+      const double held = run.size * std::min<double>(ways, run.ranks);
       if (held >= wanted && wanted > 0) least_surplus = std::min(least_surplus, held / wanted - 1);
     }
   }
-  if (std::isinf(least_surplus)) return 0;
-  return std::max(0.9 - least_surplus, 0.2);
+  if (std::isinf(least_surplus) && reference.shape != run.shape) return misfit;
+  const double shapes = reference.shape == run.shape ? 1 : std::max(0.9 - least_surplus, 0.2);
+  return std::max(shapes + beyond_shapes(reference, run), 2 * misfit);
 }
 
-double guess_score::beyond_shapes(const traits& reference, const traits& run) const {
-  double score = 0.3 * overlap(reference.initials, run.initials) + 0.4 * overlap(reference.syllables, run.syllables);
-  const double apart = std::abs(reference.log_magnitude - run.log_magnitude);
-  if (!std::isnan(apart)) score += 0.5 * std::max(0.0, 1 - apart);
-  if (reference.has_layer && run.has_layer) score += reference.layer == run.layer + layer_offset_ ? 0.4 : -0.8;
-  return reference.floating == run.floating ? score : score - 0.5;
-}
-
-double guess_score::of(std::size_t reference, std::size_t run) const {
-  const traits& a = traits_[reference_side][reference];
-  const traits& b = traits_[run_side][run];
-  const double shapes = of_shapes(a, b);
-  return shapes == 0 ? misfit : std::max(shapes + beyond_shapes(a, b), 2 * misfit);
-}
-
-double guess_score::of_parts(std::size_t which, std::size_t whole, const std::size_t* parts, std::size_t count) const {
-  const traits& fused = traits_[which][whole];
-  const traits& first = traits_[1 - which][parts[0]];
-  if (fused.shape.empty() || first.shape.empty()) return 0;
-  const auto width = [](const traits& tensor) {
-    return tensor.shape.empty() ? 1.0 : static_cast<double>(tensor.shape[tensor.shape.size() - 1]);
-  };
-  double size = 0;
-  double widths = 0;
-  for (std::size_t part = 0; part < count; ++part) {
-    size += traits_[1 - which][parts[part]].size_over_steps * first.ranks;
-    widths += width(traits_[1 - which][parts[part]]) * first.ranks;
+double guess_score(const traits& whole, const std::vector<traits>& side, std::span<const std::size_t> parts) {
+  double size = 0, width = 0, score = 0;
+  for (const std::size_t part : parts) {
+    size += side[part].size * side[parts[0]].ranks;
+    width += side[part].width * side[parts[0]].ranks;
   }
-  if (size != fused.size_over_steps * fused.ranks && widths != width(fused) * fused.ranks) return 0;
-  double score = 0;
-  for (std::size_t part = 0; part < count; ++part) {
-    const traits& one = traits_[1 - which][parts[part]];
-    score += (which == run_side ? beyond_shapes(one, fused) : beyond_shapes(fused, one)) / static_cast<double>(count);
-  }
+  if (side[parts[0]].shape.empty() || (size != whole.size * whole.ranks && width != whole.width * whole.ranks))
+    return 0;
+  for (const std::size_t part : parts) score += beyond_shapes(side[part], whole) / static_cast<double>(parts.size());
   // Less than the same shape would score, so that a whole tensor wins over parts that happen to add up.
   return std::max(0.85 + score, 0.0);
 }

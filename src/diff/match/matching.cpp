@@ -1,7 +1,7 @@
 #include "diff/match/matching.hpp"
 
-#include <algorithm>
 #include <numeric>
+#include <utility>
 
 #include "trace/format/trace_format.hpp"
 
@@ -27,8 +27,7 @@ piece whole_piece(const tensor_index& side, const entry& tensor, std::optional<s
 
 /// If both sides store as many rows, what either declares holds for both. Without ranks the verdict sees to that.
 std::optional<std::int64_t> common_rows(const entry& reference, const entry& run) {
-  const dims& a = reference.first().shape;
-  const dims& b = run.first().shape;
+  const dims &a = reference.first().shape, &b = run.first().shape;
   if (a.empty() || b.empty() || a[0] != b[0]) return std::nullopt;
   if (reference.copies.size() == 1 && run.copies.size() == 1) return all_rows;
   return std::min(valid_rows(reference.first()), valid_rows(run.first()));
@@ -68,11 +67,11 @@ bool matching::is_available(std::size_t which, std::size_t index) const {
   // A later step follows its first. A name that each layer reuses has neither steps nor a longer first tensor.
   if (side(which).is_stepped) return false;
   const bool other_repeats = side(1 - which).series.size() < size(1 - which);
-  return other_repeats || element_count(tensor.first().shape) == element_count(at(which, head).first().shape);
+  return other_repeats || tensor.size() == at(which, head).size();
 }
 
-std::vector<std::size_t> matching::open_entries(std::size_t which) const {
-  std::vector<std::size_t> open;
+indices matching::open_entries(std::size_t which) const {
+  indices open;
   for (std::size_t index = 0; index < size(which); ++index) {
     if (is_open(which, index)) open.push_back(index);
   }
@@ -108,24 +107,17 @@ std::optional<std::size_t> matching::side_with_steps(const members& entries) con
 tensor_group matching::tensors(const members& entries, std::optional<std::size_t> stepped_side) const {
   const auto rows =
       stepped_side ? std::nullopt : common_rows(at(reference_side, entries[0][0]), at(run_side, entries[1][0]));
-  const auto all_steps = [&](std::size_t which) {
-    std::vector<step_series> result;
+  tensor_group group;
+  for (const std::size_t which : {reference_side, run_side}) {
     for (const std::size_t index : entries[which]) {
-      step_series& steps = result.emplace_back();
-      const std::size_t count = stepped_side == which ? side(which).series_of(index).size() : 1;
-      for (std::size_t step = 0; step < count; ++step) {
-        const entry& tensor = at(which, step == 0 ? index : side(which).series_of(index)[step]);
-        steps.push_back(whole_piece(side(which), tensor, rows));
+      step_series& steps = (which == run_side ? group.run : group.reference).emplace_back();
+      for (const std::size_t step : stepped_side == which ? side(which).series_of(index) : std::span(&index, 1)) {
+        steps.push_back(whole_piece(side(which), at(which, step), rows));
       }
     }
-    return result;
-  };
-  return {all_steps(reference_side), all_steps(run_side)};
+  }
+  return group;
 }
-
-tensor_group matching::tensors(const link& joined) const { return tensors(joined.entries, joined.stepped_side); }
-
-tensor_group matching::tensors(const members& entries) const { return tensors(entries, side_with_steps(entries)); }
 
 void matching::assign(const link& joined, std::size_t value) {
   for (const std::size_t which : {reference_side, run_side}) {
@@ -145,27 +137,23 @@ void matching::add(link joined) {
     const std::size_t which = *joined.stepped_side;
     const bool reused_name =
         is_available(which, side(which).series_of(joined.first(which))[1]) && !side(which).is_stepped;
-    const bool comparable = first_of(joined, reference_side).has_values() && first_of(joined, run_side).has_values();
-    if (!comparable || (group.is_fused() ? reused_name : probe_.cuts_into_steps(group).empty())) {
+    if (!group.has_values() || (group.is_fused() ? reused_name : probe_.cuts_into_steps(group).empty()))
       joined.stepped_side.reset();
-    }
   }
   assign(joined, links_.size());
   links_.push_back(std::move(joined));
 }
 
-void matching::remove(std::size_t link_index) {
+link matching::remove(std::size_t link_index) {
   assign(links_[link_index], free);
-  links_[link_index] = {};
+  return std::exchange(links_[link_index], {});
 }
 
 const sampled_distance& matching::match_of(std::size_t link_index) {
   link& joined = links_[link_index];
   if (!joined.match) {
-    const bool readable = std::ranges::all_of(std::array{reference_side, run_side}, [&](std::size_t which) {
-      return std::ranges::all_of(joined.entries[which], [&](auto index) { return at(which, index).has_values(); });
-    });
-    joined.match = readable ? probe_.best(tensors(joined)) : sampled_distance{0, false};
+    const tensor_group group = tensors(joined);
+    joined.match = group.has_values() ? probe_.best(group) : sampled_distance{0, false};
     probe_.files().trim();
   }
   return *joined.match;

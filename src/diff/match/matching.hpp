@@ -3,10 +3,7 @@
 #include <algorithm>
 #include <array>
 #include <limits>
-#include <optional>
 #include <span>
-#include <string>
-#include <vector>
 
 #include "diff/align/pairing.hpp"
 #include "diff/layout/probe.hpp"
@@ -22,9 +19,8 @@ inline constexpr std::size_t following_tensors = 3;
 /// Noise seldom grows by more than this over so few tensors.
 inline constexpr double noise_growth = 2.5;
 
-using indices = std::vector<std::size_t>;
 /// For each side, one entry, or the parts of what the other side has fused.
-using members = std::array<std::vector<std::size_t>, 2>;
+using members = std::array<indices, 2>;
 
 /// Up to `reach` of the `sorted` entries on each side of `place`.
 std::span<const std::size_t> around(const indices& sorted, std::size_t place, std::size_t reach);
@@ -63,7 +59,7 @@ class matching {
   bool is_available(std::size_t which, std::size_t index) const;
   /// Available, and the first of its equals, none of which has a partner. Only these are paired by values or order.
   bool is_open(std::size_t which, std::size_t index) const;
-  std::vector<std::size_t> open_entries(std::size_t which) const;
+  indices open_entries(std::size_t which) const;
   /// The first entry of its side that holds the same values.
   std::size_t original(std::size_t which, std::size_t index) const { return original_[which][index]; }
   std::optional<std::size_t> link_of(std::size_t which, std::size_t index) const;
@@ -74,14 +70,13 @@ class matching {
   const std::vector<link>& links() const { return links_; }
 
   void add(link joined);
-  void remove(std::size_t link_index);
+  link remove(std::size_t link_index);
   void mark_as_copy(std::size_t which, std::size_t index, std::size_t original);
   void ignore(std::size_t which, std::size_t index) { link_of_[which][index] = ignored; }
 
-  /// The tensors of a link, with their steps.
-  tensor_group tensors(const link& joined) const;
-  /// The tensors that a link of these entries would have.
-  tensor_group tensors(const members& entries) const;
+  /// The tensors, with their steps, that a link has, or that one of these entries would have.
+  tensor_group tensors(const link& joined) const { return tensors(joined.entries, joined.stepped_side); }
+  tensor_group tensors(const members& entries) const { return tensors(entries, side_with_steps(entries)); }
   const sampled_distance& match_of(std::size_t link_index);
 
   probe& values() { return probe_; }
@@ -98,7 +93,7 @@ class matching {
   void assign(const link& joined, std::size_t value);
 
   std::array<tensor_index, 2> sides_;
-  std::array<std::vector<std::size_t>, 2> link_of_, original_;
+  std::array<indices, 2> link_of_, original_;
   /// For each original, how many of its equals have a partner.
   std::array<std::vector<int>, 2> linked_equals_;
   std::vector<link> links_;

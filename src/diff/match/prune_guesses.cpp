@@ -1,6 +1,4 @@
-#include <algorithm>
 #include <cmath>
-#include <map>
 
 #include "core/format.hpp"
 #include "core/text.hpp"
@@ -41,9 +39,9 @@ double greatest_distance(matching& state, const indices& links) {
 /// The link's tensors in their likeliest layout, unless that needs an odd reshape or is mostly padding.
 std::optional<arranged> plainly_arranged(matching& state, const link& joined) {
   const auto [reference, run] = state.values().first_step(state.tensors(joined));
-  for (const arrangement& how : arrangements_of(reference, run, false)) {
-    if (!how.fit.irregular && element_count(how.fit.padded) <= 2 * element_count(how.fit.kept))
-      return arrange(reference, run, how);
+  for (const auto& [how, key] : state.values().choices(reference, run)) {
+    const bool mostly_padding = element_count(how.fit.padded) > 2 * element_count(how.fit.kept);
+    if (!how.fit.irregular && !mostly_padding) return arrange(reference, run, how);
   }
   return std::nullopt;
 }
@@ -61,8 +59,7 @@ bool has_same_source(matching& state, const link& joined, double noise) {
   const auto tensors = plainly_arranged(state, joined);
   if (!tensors || tensors->reference.size() < 8) return false;
   const double tolerance = 2 * std::min(noise, close_distance) + 1e-4;
-  std::vector<sample> samples =
-      take_samples(tensors->reference, tensors->replicas[0], sample_count, state.values().files());
+  const auto samples = take_samples(tensors->reference, tensors->replicas[0], sample_count, state.values().files());
   const auto is_intact_or_lost = [&](const sample& one) {
     return std::abs(one.first - one.second) < tolerance * std::abs(one.first) ||
            (std::isfinite(one.first) && !std::isfinite(one.second));
@@ -138,14 +135,11 @@ bool has_no_rival(matching& state, std::size_t link_index, const std::vector<boo
   const link& joined = state.links()[link_index];
   const indices earlier = links_beside(state, link_index, false, trusted);
   const indices later = links_beside(state, link_index, true, trusted);
-  const auto precedes = [&](std::size_t other) {
-    return state.links()[other].first(reference_side) < joined.first(reference_side);
-  };
-  const auto ends_side = [&](std::size_t which) {
-    return open[which].empty() || open[which].back() < joined.first(which);
-  };
+  const std::size_t place = joined.first(reference_side);
+  const auto precedes = [&](std::size_t other) { return state.links()[other].first(reference_side) < place; };
+  const auto ends_side = [&](std::size_t side) { return open[side].empty() || open[side].back() < joined.first(side); };
   const bool is_result = later.empty() && (ends_side(reference_side) || ends_side(run_side)) &&
-                         element_count(state.first_of(joined, run_side).first().shape) >= smallest_result;
+                         state.first_of(joined, run_side).size() >= smallest_result;
   const bool fills_gap = (open[reference_side].empty() || open[run_side].empty()) &&
                          std::ranges::all_of(earlier, precedes) && std::ranges::none_of(later, precedes);
   // Where names agree, a name that only one side has is most likely a tensor that only one side has.
@@ -174,8 +168,8 @@ std::vector<indices> links_by_roles(const matching& state) {
     const auto found = state.link_of(run_side, index);
     if (!found || state.links()[*found].first(run_side) != index) continue;
     const std::size_t role = state.at(run_side, index).role;
-    const auto [place, is_new] =
-        numbers.try_emplace({state.first_of(state.links()[*found], reference_side).role, role}, groups.size());
+    const std::size_t reference_role = state.first_of(state.links()[*found], reference_side).role;
+    const auto [place, is_new] = numbers.try_emplace({reference_role, role}, groups.size());
     const bool is_alone = is_new || state.side(run_side).counts_tensors(role);
     (is_alone ? groups.emplace_back() : groups[place->second]).push_back(*found);
   }
@@ -186,6 +180,8 @@ std::vector<indices> links_by_roles(const matching& state) {
 
 void unlink_misleading_names(matching& state) {
   constexpr std::size_t reach = 8;
+  // Both distances come from the same samples, so a tenth between them is no chance.
+  constexpr double share = 0.9;
   const std::array open{state.open_entries(reference_side), state.open_entries(run_side)};
   if (open[reference_side].empty() && open[run_side].empty()) return;
   const std::vector<bool> trusted(state.links().size(), true);
@@ -197,7 +193,7 @@ void unlink_misleading_names(matching& state) {
         members entries = joined.entries;
         entries[which] = {other};
         const sampled_distance match = state.values().best(state.tensors(entries));
-        if (!match.telling || !match.agrees() || match.distance > 0.9 * state.match_of(link_index).distance) continue;
+        if (!match.telling || !match.agrees() || match.distance > share * state.match_of(link_index).distance) continue;
         // A kernel that did nothing also agrees with another tensor, its input. But its error spreads.
         const surroundings layer(state, link_index, trusted);
         return layer.after ? *layer.after <= std::max(layer.noise_limit(), noise_growth * match.distance)
@@ -244,11 +240,10 @@ void prune_guesses(matching& state) {
     const link& first = state.links()[(*links)->front()];
     if (shapes_fit(state, first) && ++notes <= most_notes) {
       const std::string others = (*links)->size() > 1 ? formatted(" (and {} more like it)", (*links)->size() - 1) : "";
-      state.notes.push_back(formatted(
-          "{}{} lies where the reference has {}, but their values differ and no error follows from it, so they are "
-          "taken for different tensors; a map can pair them",
-          printable(state.first_of(first, run_side).name()), others,
-          printable(state.first_of(first, reference_side).name())));
+      state.notes.push_back(printable(state.first_of(first, run_side).name()) + others +
+                            " lies where the reference has " + printable(state.first_of(first, reference_side).name()) +
+                            ", but their values differ and no error follows from it, so they are taken for different "
+                            "tensors; a map can pair them");
     }
     for (const std::size_t index : **links) state.remove(index);
   }

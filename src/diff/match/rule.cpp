@@ -4,7 +4,6 @@
 
 #include "core/format.hpp"
 #include "core/text.hpp"
-#include "diff/layout/names.hpp"
 #include "io/refusal.hpp"
 #include "io/source.hpp"
 
@@ -163,12 +162,11 @@ std::optional<std::string> name_pattern::literal() const {
   return tokens_[0].text;
 }
 
-std::vector<std::string> name_pattern::placeholders() const {
-  std::vector<std::string> names;
+std::set<std::string> name_pattern::placeholders() const {
+  std::set<std::string> names;
   for (const token& one : tokens_) {
-    if (one.is != token::kind::text && std::ranges::count(names, one.text) == 0) names.push_back(one.text);
+    if (one.is != token::kind::text) names.insert(one.text);
   }
-  std::ranges::sort(names);
   return names;
 }
 

@@ -1,11 +1,6 @@
 #pragma once
 
-#include <cstdint>
-#include <map>
-#include <optional>
-#include <string>
-#include <string_view>
-#include <vector>
+#include <set>
 
 #include "diff/layout/arrangement.hpp"
 
@@ -28,8 +23,8 @@ class name_pattern {
   std::optional<bindings> match(std::string_view name) const;
   /// The one name that it matches, if it has no placeholders.
   std::optional<std::string> literal() const;
-  /// Its placeholders' names, sorted, and "*".
-  std::vector<std::string> placeholders() const;
+  /// Its placeholders' names, and "*".
+  std::set<std::string> placeholders() const;
 
  private:
   struct token {

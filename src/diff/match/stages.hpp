@@ -1,7 +1,5 @@
 #pragma once
 
-#include <string>
-
 #include "diff/match/matching.hpp"
 
 // The stages of matching, in the order in which they run.
@@ -27,7 +25,7 @@ void link_by_values(matching& state);
 /// With `may_be_faulty`, one part that agrees is enough.
 void link_fused(matching& state, bool may_be_faulty);
 /// Adds the `candidates` that suit their roles best, and links the other layers of those roles too.
-void link_by_role(matching& state, const std::vector<link>& candidates);
+void link_by_role(matching& state, std::vector<link> candidates);
 /// Links the other layers of roles that are linked in some.
 void complete_roles(matching& state);
 void link_by_order(matching& state);

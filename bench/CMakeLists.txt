@@ -7,3 +7,8 @@ foreach(source IN LISTS benchmarks)
   cmake_path(GET source STEM name)
   kernelscope_add_program(${name} ${source})
 endforeach()
+
+# What bench/faults/refit.py runs.
+add_executable(rejudge faults/rejudge.cpp)
+kernelscope_configure_target(rejudge)
+target_link_libraries(rejudge PRIVATE kernelscope_objects)

@@ -72,6 +72,7 @@ command make_diff() {
        "[GLOB=]DTYPE"},
       {"--map", &given->map, "Rules that pair the run's names with the reference's", "FILE"},
       {"--strict", &given->options.strict, "Fail on unpaired tensors or rows, and on incomplete traces too"},
+      {"--require-decided", &given->options.require_decided, "Fail on an undecided verdict too"},
   };
   given->load.add_to(arguments);
   return {"diff", "Name the first tensor of a run that is wrong, and say how", arguments,

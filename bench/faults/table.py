@@ -90,6 +90,7 @@ SUITES = (
     Suite("generation", "distilgpt2 generating with a KV cache", "generation.write_generation"),
     Suite("sparse_traces", "Trained models, traced in other ways", "trained.write_sparse_traces"),
     Suite("quantised_weights", "Trained models with int8 and int4 weights", "trained.write_quantised_weights", (3101,)),
+    Suite("coarse", "Right runs of nine models, quantised in seven ways", "coarse.write_coarse", (3601,)),
     *map(trained, ("distilgpt2", "distilbert", "resnet-50", "whisper-tiny", "smollm2", "t5-small")),
     Suite("wav2vec2", "wav2vec2", "trained.write_trained", model="wav2vec2"),
     *map(numerical, ("smollm2", "distilgpt2", "distilbert")),

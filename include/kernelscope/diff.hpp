@@ -69,6 +69,9 @@ struct diff_tensor {
   std::string pairing_detail;
   /// The file and line of the trace point, if the trace has them.
   std::string source;
+  /// The most error that its typical row may have, in the unit of `error`, and the names of what widened that.
+  double limit = 0;
+  std::vector<std::string> allowances{};
 };
 
 struct diff_fault : explanation {
@@ -95,6 +98,13 @@ struct diff_note {
   std::string text;
 };
 
+/// The smallest even error, as a share of a tensor's values, that would have been reported. It covers the tensors up to
+/// the first fault, and is 0 if they were all compared exactly.
+struct diff_sensitivity {
+  double median = 0, worst = 0;
+  std::string worst_name;
+};
+
 struct diff_report {
   std::string reference_path, run_path;
   bool exact = false;
@@ -112,10 +122,20 @@ struct diff_report {
   /// Tensors of which the other side has only some rows, as when it stopped after fewer decode steps.
   std::vector<std::string> partly_compared;
 
+  diff_sensitivity sensitivity{};
+  /// What would settle a verdict that is undecided. Empty for any other.
+  std::string to_settle{};
+  bool require_decided = false;
+
+  /// ok, fault, or undecided: nothing is proven wrong, but a step in noise or a gap could hide a fault.
+  const char* verdict() const {
+    if (!faults.empty()) return "fault";
+    return to_settle.empty() ? "ok" : "undecided";
+  }
   const diff_fault* first_fault() const { return faults.empty() ? nullptr : &faults.front(); }
   bool ok() const {
     const bool whole = !incomplete && only_in_reference.empty() && only_in_run.empty() && partly_compared.empty();
-    return faults.empty() && (whole || !strict);
+    return faults.empty() && (whole || !strict) && (to_settle.empty() || !require_decided);
   }
 };
 
@@ -133,6 +153,8 @@ struct diff_options {
   load_options load{};
   /// Called with a stage's name and its parts done and in all, possibly from several threads at once.
   std::function<void(std::string_view, std::int64_t, std::int64_t)> progress{};
+  /// An undecided verdict fails the report too.
+  bool require_decided = false;
 };
 
 /// Names the first tensor of `run` that is wrong by more than rounding explains. Throws if a file cannot be read, or if

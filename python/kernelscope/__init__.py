@@ -7,7 +7,7 @@ from . import _core, testing
 from ._benchmark import Timing, benchmark
 from ._core import Error
 from ._devices import Device, Devices, devices
-from ._diff import Fault, Note, Pair, Report, diff
+from ._diff import Fault, Note, Pair, Report, Sensitivity, diff
 from ._load import Tensors, load
 from ._measure import Comparison, Element, Explanation, Summary, compare, explain, show, summarize
 from ._paths import cmake_dir, include_dir, library_dir
@@ -26,6 +26,7 @@ __all__ = [
     "Note",
     "Pair",
     "Report",
+    "Sensitivity",
     "Summary",
     "Tensors",
     "Timing",

@@ -72,6 +72,7 @@ def diff(
     map: str,
     dtype: str | None,
     shape: Sequence[int] | None,
+    require_decided: bool,
     /,
 ) -> dict[str, Any]: ...
 def devices() -> dict[str, Any]: ...

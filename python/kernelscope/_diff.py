@@ -30,6 +30,8 @@ class Pair:
     pairing_guessed: bool
     pairing_detail: str
     source: str
+    limit: float = 0.0
+    allowances: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True, repr=False)
@@ -57,9 +59,21 @@ class Note:
     text: str
 
 
+@dataclass(frozen=True)
+class Sensitivity:
+    """The smallest even error, as a share of a tensor's values, that would have been reported."""
+
+    median: float = 0.0
+    worst: float = 0.0
+    worst_name: str = ""
+
+
 @dataclass(frozen=True, repr=False)
 class Report(Printed):
-    """True if it is `ok`. `faults` holds the first fault, then later suspects that it does not explain."""
+    """True if it is `ok`. `faults` holds the first fault, then later suspects that it does not explain.
+
+    `verdict` is ok, fault or undecided. For the last, `to_settle` says what would decide it.
+    """
 
     _json: str = field(compare=False)
     _html: str = field(compare=False)
@@ -72,6 +86,9 @@ class Report(Printed):
     only_in_reference: tuple[str, ...]
     only_in_run: tuple[str, ...]
     partly_compared: tuple[str, ...]
+    verdict: str = "ok"
+    to_settle: str = ""
+    sensitivity: Sensitivity = Sensitivity()
 
     @property
     def first_fault(self) -> Fault | None:
@@ -106,6 +123,7 @@ def diff(
     *,
     exact: bool = False,
     strict: bool = False,
+    require_decided: bool = False,
     baseline: Path | None = None,
     precision: object = None,
     map: Path | None = None,
@@ -126,7 +144,9 @@ def diff(
         os.fsdecode(map or ""),
         None if dtype is None else dtype_name(dtype),
         shape,
+        bool(require_decided),
     )
+    fields["sensitivity"] = Sensitivity(**fields["sensitivity"])
     for key, kind in (("tensors", Pair), ("faults", Fault), ("notes", Note)):
         fields[key] = tuple(kind(**each) for each in fields[key])
     return Report(**fields)

@@ -114,6 +114,8 @@ nb::object pair_fields(const diff_tensor& tensor) {
                  {"status", tensor.status},
                  {"error", tensor.error},
                  {"expected", tensor.expected},
+                 {"limit", tensor.limit},
+                 {"allowances", tensor.allowances},
                  {"paired_by", tensor.paired_by},
                  {"pairing_guessed", tensor.pairing_guessed},
                  {"pairing_detail", tensor.pairing_detail},
@@ -126,19 +128,25 @@ nb::object note_fields(const diff_note& note) {
 
 nb::object diff_fields(const nb::str& reference, const nb::str& run, bool exact, bool strict, const nb::str& baseline,
                        const std::vector<std::string>& precision, const nb::str& map, const optional_text& type,
-                       const optional_shape& shape) {
+                       const optional_shape& shape, bool require_decided) {
   const diff_options options{.exact = exact,
                              .strict = strict,
                              .baseline = bytes_of(baseline),
                              .precision = precision,
                              .map = bytes_of(map),
-                             .load = options_for(type, shape)};
+                             .load = options_for(type, shape),
+                             .require_decided = require_decided};
   const std::string reference_path = bytes_of(reference), run_path = bytes_of(run);
   const diff_report report = without_gil([&] { return diff(reference_path, run_path, options); });
   return fields({{"_text", to_string(report)},
                  {"_json", to_json(report)},
                  {"_html", to_html(report)},
                  {"ok", report.ok()},
+                 {"verdict", std::string(report.verdict())},
+                 {"to_settle", report.to_settle},
+                 {"sensitivity", fields({{"median", report.sensitivity.median},
+                                         {"worst", report.sensitivity.worst},
+                                         {"worst_name", report.sensitivity.worst_name}})},
                  {"incomplete", report.incomplete},
                  {"tensors", tuple_of(report.tensors, pair_fields)},
                  {"faults", tuple_of(report.faults, fault_fields)},

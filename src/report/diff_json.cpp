@@ -25,6 +25,8 @@ json_object tensor_object(const diff_tensor& tensor) {
       .add("status", tensor.status)
       .add("error", rounded(tensor.error))
       .add("expected", rounded(tensor.expected))
+      .add("limit", rounded(tensor.limit))
+      .add("allowances", tensor.allowances)
       .add("paired_by", tensor.paired_by)
       .add("pairing_guessed", tensor.pairing_guessed)
       .add("pairing_detail", unless_empty(tensor.pairing_detail))
@@ -68,6 +70,12 @@ json_object diff_object(const diff_report& report) {
   for (const diff_tensor& tensor : report.tensors) tensors.push_back(tensor_object(tensor));
   return json_object()
       .add("ok", report.ok())
+      .add("verdict", report.verdict())
+      .add("to_settle", unless_empty(report.to_settle))
+      .add("sensitivity", json_object()
+                              .add("median", rounded(report.sensitivity.median))
+                              .add("worst", rounded(report.sensitivity.worst))
+                              .add("worst_name", unless_empty(report.sensitivity.worst_name)))
       .add("compared", report.tensors.size())
       .add("first_fault", faults.empty() ? std::nullopt : std::optional(faults.front()))
       .add("faults", faults)
@@ -81,6 +89,7 @@ json_object diff_object(const diff_report& report) {
       .add("run", report.run_path)
       .add("exact", report.exact)
       .add("strict", report.strict)
+      .add("require_decided", report.require_decided)
       .add("tensors", tensors);
 }
 

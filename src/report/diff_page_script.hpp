@@ -49,11 +49,18 @@ function showVerdict() {
                           fault.rank === null ? '' : ` on rank ${fault.rank}`),
                   element('p', '', element('b', '', fault.pattern + ': '), fault.measured[0]));
   } else {
-    header.append(element('h1', '', !report.ok ? 'Missing tensors or rows fail --strict'
-                                    : report.incomplete ? 'No fault, as far as an incomplete trace goes' : 'No fault'),
-                  element('p', '', `${passed} of ${counted(tensors.length, 'tensor')} ` +
-                                   (report.exact ? 'equal.' : report.notes.some(note => note.kind === 'noise_step')
-                                        ? 'agree, but only if the step in noise below is intended.' : 'within rounding.')));
+    const undecided = report.verdict === 'undecided';
+    let title = undecided ? 'Undecided' : 'No fault';
+    if (report.incomplete) title = 'No fault, as far as an incomplete trace goes';
+    if (!report.ok && !(undecided && report.require_decided)) title = 'Missing tensors or rows fail --strict';
+    let outcome = undecided ? `without a proven fault. To settle it, ${report.to_settle}.` : 'within rounding.';
+    if (report.exact) outcome = 'equal.';
+    header.append(element('h1', '', title), element('p', '', `${passed} of ${counted(tensors.length, 'tensor')} ${outcome}`));
+  }
+  const {median, worst, worst_name: blindest} = report.sensitivity;
+  if (worst) {
+    header.append(element('p', 'muted', `${fault ? 'Up to the fault, a' : 'A'} relative error of ${figure(median)} would ` +
+                                        `show in a typical tensor, and of ${figure(worst)} in `, code(blindest), '.'));
   }
   header.append(element('p', 'muted', 'Reference ', code(report.reference), ', run ', code(report.run)));
   document.title = `${fault ? 'Fault at ' + fault.name : header.firstChild.textContent} - kernelscope diff`;
@@ -124,7 +131,8 @@ function showChart() {
   };
   hover(canvas, event => {
     const tensor = tensors[positionOf(event)];
-    return `${tensor.name}\n${tensor.status}: error ${figure(tensor.error)}, expected ${figure(tensor.expected)}`;
+    return `${tensor.name}\n${tensor.status}: error ${figure(tensor.error)}, expected ${figure(tensor.expected)}, ` +
+           `limit ${figure(tensor.limit)}${tensor.allowances.length ? ` (${tensor.allowances.join(', ')})` : ''}`;
   });
   canvas.addEventListener('click', event => table.reveal(positionOf(event)));
   for (const status of new Set(tensors.map(tensor => tensor.status))) {

@@ -60,23 +60,39 @@ std::string fault_text(const diff_report& report, const diff_fault& fault, bool 
   return flow.empty() ? text : text + " " + flow + "\n";
 }
 
+/// The start of the first line of a report without a fault.
+std::string heading(const diff_report& report) {
+  const bool undecided = !report.to_settle.empty();
+  if (!report.ok() && !(undecided && report.require_decided)) {
+    return report.incomplete ? "An INCOMPLETE trace fails --strict;" : "UNPAIRED tensors or rows fail --strict;";
+  }
+  if (report.incomplete) return "INCOMPLETE trace, with no fault so far:";
+  return undecided ? "UNDECIDED:" : "OK:";
+}
+
+std::string sensitivity_text(const diff_report& report) {
+  const diff_sensitivity& seen = report.sensitivity;
+  if (seen.worst == 0) return {};
+  return formatted("  sensitivity{}: a relative error of {:.2g} would show in a typical tensor, and of {:.2g} in {}\n",
+                   report.faults.empty() ? "" : " up to here", seen.median, seen.worst, printable(seen.worst_name));
+}
+
 std::string passing_text(const diff_report& report) {
   const auto passed = std::ranges::count(report.tensors, "ok", &diff_tensor::status);
-  std::string text = formatted("{} {}",
-                               !report.ok()        ? (report.incomplete ? "An INCOMPLETE trace fails --strict;"
-                                                                        : "UNPAIRED tensors or rows fail --strict;")
-                               : report.incomplete ? "INCOMPLETE trace, with no fault so far:"
-                                                   : "OK:",
-                               counted(passed, "tensor"));
+  std::string text = formatted("{} {}", heading(report), counted(passed, "tensor"));
   if (passed < std::ssize(report.tensors)) text += formatted(" of {}", report.tensors.size());
-  const bool has_step = std::ranges::count(report.notes, "noise_step", &diff_note::kind) > 0;
+  if (report.exact) {
+    text += passed == 1 ? " is equal" : " are equal";
+  } else if (report.to_settle.empty()) {
+    text += passed == 1 ? " agrees within rounding" : " agree within rounding";
+  } else {
+    text += formatted(" show{} no proven fault", passed == 1 ? "s" : "");
+  }
+  if (!report.to_settle.empty()) text += "; to settle it, " + report.to_settle;
   const diff_tensor* largest = nullptr;
   for (const diff_tensor& tensor : report.tensors) {
     if (tensor.status == "ok" && tensor.error > (largest == nullptr ? 0 : largest->error)) largest = &tensor;
   }
-  text += report.exact ? (passed == 1 ? " is equal" : " are equal")
-                       : formatted(" agree{} {}", passed == 1 ? "s" : "",
-                                   has_step ? "ONLY IF the step in noise below is intended" : "within rounding");
   // A pass must not read as more than it is.
   if (const std::size_t unpaired = report.only_in_reference.size() + report.only_in_run.size(); unpaired > 0) {
     text += formatted("; {} unpaired", unpaired);
@@ -89,7 +105,7 @@ std::string passing_text(const diff_report& report) {
     text +=
         formatted("  largest error {:.2g}, at {} ({})\n", largest->error, printable(largest->name), largest->precision);
   }
-  return text;
+  return text + sensitivity_text(report);
 }
 
 std::string name_list(const char* title, const std::vector<std::string>& names) {
@@ -149,6 +165,7 @@ std::string to_string(const diff_report& report) {
   std::string text = report.faults.empty() ? passing_text(report) : "";
   for (std::size_t i = 0; i < std::min(report.faults.size(), most_suspects); ++i) {
     text.append(i == 0 ? "" : "\n").append(fault_text(report, report.faults[i], i == 0));
+    if (i == 0) text += sensitivity_text(report);
   }
   if (report.faults.size() > most_suspects) {
     text +=

@@ -16,8 +16,6 @@ using lanes_of_float = hn::Vec<floats>;
 
 /// Errors are capped here, so that sums of their squares stay finite.
 constexpr float largest_error = 1e9F;
-/// The square of the signal above which a zero is no accident of rounding.
-constexpr float far_from_zero = 0.1F;
 
 HWY_INLINE float total(lanes_of_float values) { return hn::GetLane(hn::SumOfLanes(floats(), values)); }
 HWY_INLINE float largest(lanes_of_float values) { return hn::GetLane(hn::MaxOfLanes(floats(), values)); }
@@ -67,17 +65,20 @@ row_extent scan(const float* reference, const float* run, std::int64_t count) {
 }
 
 struct error_lanes {
-  lanes_of_float errors, signals, products, product_squares, peak, zeroed, at_max;
+  lanes_of_float errors, signals, products, product_squares, peak, sizes, zeroed;
 };
 
+HWY_INLINE void add_to(float* sums, lanes_of_float values) {
+  hn::StoreU(hn::Add(hn::LoadU(floats(), sums), values), floats(), sums);
+}
+
 template <bool Partial>
-HWY_INLINE void weigh_lanes(const row_input& row, std::int64_t i, float* column_sums, float* column_squares,
-                            error_lanes& so_far) {
+HWY_INLINE void weigh_lanes(const row_input& row, std::int64_t i, column_sums columns, error_lanes& so_far) {
   const floats d;
   const std::int64_t valid = row.count - i;
   for (const auto& [address, step] : row.ahead)
     __builtin_prefetch(reinterpret_cast<const void*>(address + i * step), 0, 2);
-  const auto one = hn::Set(d, 1.0F), inverse = hn::Set(d, 1 / row.scale), cap = hn::Set(d, largest_error);
+  const auto inverse = hn::Set(d, 1 / row.scale), cap = hn::Set(d, largest_error);
   const auto x = load<Partial>(row.reference + i, valid), y = load<Partial>(row.run + i, valid);
   const auto difference = row.difference != nullptr ? load<Partial>(row.difference + i, valid) : hn::Sub(y, x);
   const auto scaled = hn::Mul(x, inverse);
@@ -91,32 +92,32 @@ HWY_INLINE void weigh_lanes(const row_input& row, std::int64_t i, float* column_
   so_far.products = hn::Add(so_far.products, product);
   so_far.product_squares = hn::MulAdd(product, product, so_far.product_squares);
   so_far.peak = hn::Max(so_far.peak, hn::Abs(error));
-  const auto zeroed = hn::And(hn::Eq(y, hn::Zero(d)), hn::Gt(power, hn::Set(d, far_from_zero)));
-  so_far.zeroed = hn::Add(so_far.zeroed, hn::IfThenElseZero(zeroed, one));
-  so_far.at_max = hn::Add(so_far.at_max, hn::IfThenElseZero(hn::Eq(hn::Abs(y), hn::Set(d, row.run_max)), one));
-  hn::StoreU(hn::Add(hn::LoadU(d, column_sums + i), error), d, column_sums + i);
-  hn::StoreU(hn::Add(hn::LoadU(d, column_squares + i), square), d, column_squares + i);
+  so_far.sizes = hn::Add(so_far.sizes, hn::Abs(error));
+  so_far.zeroed = hn::Add(so_far.zeroed, hn::IfThenElseZero(hn::Eq(y, hn::Zero(d)), square));
+  add_to(columns.errors + i, error);
+  add_to(columns.squares + i, square);
+  add_to(columns.products + i, product);
 }
 
-row_error weigh(const row_input& input, float* column_sums, float* column_squares) {
+row_error weigh(const row_input& input, column_sums columns) {
   // A copy, which the stores to the columns cannot alias.
   const row_input row = input;
   const auto zero = hn::Zero(floats());
   const auto lanes = static_cast<std::int64_t>(hn::Lanes(floats()));
   error_lanes all{zero, zero, zero, zero, zero, zero, zero};
   std::int64_t i = 0;
-  for (; i + lanes <= row.count; i += lanes) weigh_lanes<false>(row, i, column_sums, column_squares, all);
-  if (i < row.count) weigh_lanes<true>(row, i, column_sums, column_squares, all);
+  for (; i + lanes <= row.count; i += lanes) weigh_lanes<false>(row, i, columns, all);
+  if (i < row.count) weigh_lanes<true>(row, i, columns, all);
   return {total(all.errors), total(all.signals), total(all.products), total(all.product_squares),
-          largest(all.peak), total(all.zeroed),  total(all.at_max)};
+          largest(all.peak), total(all.sizes),   total(all.zeroed)};
 }
 
-void add(const float* values, std::int64_t count, float scale, float* column_sums) {
+void add(const float* values, std::int64_t count, float scale, float* sums) {
   const floats d;
   const auto inverse = hn::Set(d, 1 / scale);
   for (std::int64_t i = 0; i < count; i += static_cast<std::int64_t>(hn::Lanes(d))) {
     const auto magnitude = hn::Abs(load<true>(values + i, HWY_MIN(count - i, row_padding)));
-    hn::StoreU(hn::MulAdd(magnitude, inverse, hn::LoadU(d, column_sums + i)), d, column_sums + i);
+    add_to(sums + i, hn::Mul(magnitude, inverse));
   }
 }
 
@@ -131,14 +132,14 @@ row_extent scan_row(const float* reference, const float* run, std::int64_t count
   return chosen(reference, run, count);
 }
 
-row_error weigh_row(const row_input& row, float* column_sums, float* column_squares) {
+row_error weigh_row(const row_input& row, column_sums columns) {
   static const auto chosen = KS_SIMD(weigh);
-  return chosen(row, column_sums, column_squares);
+  return chosen(row, columns);
 }
 
-void add_magnitudes(const float* values, std::int64_t count, float scale, float* column_sums) {
+void add_magnitudes(const float* values, std::int64_t count, float scale, float* sums) {
   static const auto chosen = KS_SIMD(add);
-  chosen(values, count, scale, column_sums);
+  chosen(values, count, scale, sums);
 }
 
 }  // namespace kernelscope::cpu

@@ -30,7 +30,6 @@ struct row_input {
   /// An element's size is `hypot(reference, column_scale * scale)`.
   float scale = 1;
   const float* squared_column_scales = nullptr;
-  float run_max = 0;
 
   /// Memory that is decoded next, and is fetched while this row is weighed: an address and bytes for each element.
   struct upcoming {
@@ -45,16 +44,23 @@ struct row_error {
   /// The sums of `error * signal`, and of its square.
   float products = 0, product_squares = 0;
   float peak = 0;
-  /// Elements that are zero in the run and far from it in the reference.
-  float zeroed = 0;
-  /// Elements whose magnitude in the run is `run_max`.
-  float at_max = 0;
+  /// The sum of the errors' magnitudes.
+  float error_sizes = 0;
+  /// The part of `error_squares` from elements that are zero in the run.
+  float zeroed_squares = 0;
 };
 
-/// Also adds each element's error, and its square, to its column's entry.
-row_error weigh_row(const row_input& row, float* column_sums, float* column_squares);
+/// For each column, the sums of `error`, of its square, and of `error * signal`.
+struct column_sums {
+  float* errors = nullptr;
+  float* squares = nullptr;
+  float* products = nullptr;
+};
+
+/// Also adds the row to the columns' sums.
+row_error weigh_row(const row_input& row, column_sums columns);
 
 /// Adds `(|value| / scale)` to each column's entry.
-void add_magnitudes(const float* values, std::int64_t count, float scale, float* column_sums);
+void add_magnitudes(const float* values, std::int64_t count, float scale, float* sums);
 
 }  // namespace kernelscope::cpu

@@ -3,7 +3,7 @@
 #include "core/format.hpp"
 #include "diff/explain/explain.hpp"
 #include "diff/explain/wording.hpp"
-#include "diff/verdict/summaries.hpp"
+#include "diff/measure/summaries.hpp"
 
 namespace kernelscope::diagnose {
 namespace {

@@ -4,52 +4,88 @@
 #include <cmath>
 
 #include "backend/cpu/parallel.hpp"
-#include "diff/measure/precision.hpp"
 #include "diff/measure/quantile.hpp"
 
 namespace kernelscope::diagnose {
 namespace {
 
-constexpr std::int64_t sampled_rows = 48;
-/// A row's noise does not shrink with its values below this share of a typical row.
-constexpr float least_row_share = 0.7F;
-/// Its inverse is finite.
-constexpr float least_scale = 1e-37F;
-/// Columns with fewer rows than this say nothing of their own.
-constexpr std::int64_t rows_for_columns = 16;
-/// Quantiles are taken over at most this many rows.
-constexpr std::int64_t kept_rows = 4096;
+/// A task of this size is worth a thread.
 constexpr std::int64_t chunk_elements = 1 << 22;
 /// The bound on the column sums of all chunks together.
 constexpr std::int64_t most_column_sums = 1 << 21;
+/// The mean square of a normal value over its local scale, and so what one that becomes zero adds to the errors.
+constexpr float ordinary_signal_square = 0.25F;
+/// A sum that cancels to exactly zero does so in one small element. This many of ordinary size are no accident.
+constexpr float least_zeros_in_a_row = 3;
 
-struct chunk_sums {
+/// What a range of rows adds up to.
+struct row_sums {
+  explicit row_sums(std::int64_t columns)
+      : column_errors(columns + cpu::row_padding), column_squares(column_errors), column_products(column_errors) {}
+
   measurement counts;
-  double error_squares = 0, signal_squares = 0, product_squares = 0;
-  std::vector<float> column_sums, column_squares, row_levels, row_gains;
+  double error_squares = 0, signal_squares = 0, product_squares = 0, zeroed_squares = 0;
+  std::vector<float> column_errors, column_squares, column_products;
+  /// One for each row that has anything to compare.
+  std::vector<float> levels, gains, evennesses;
+
+  cpu::row_error weigh(row& values, const local_scale& scale) {
+    values.values.scale = scale.of_row(values);
+    values.values.squared_column_scales = scale.squared_columns();
+    return cpu::weigh_row(values.values, {column_errors.data(), column_squares.data(), column_products.data()});
+  }
 };
 
-void add_maximum(measurement& into, double run_max, std::int64_t count) {
+/// A row may be several short ones, merged.
+bool sums_to_a_power_of_two(const row& values, const operands& pair) {
+  // The rounding of bf16 probabilities stays within this.
+  constexpr float tolerance = 0.01F;
+  const std::int64_t width = pair.shape.empty() ? 1 : pair.shape[pair.shape.size() - 1];
+  const float sum = values.extent.reference_sum * static_cast<float>(width) / static_cast<float>(pair.columns);
+  if (width < 2 || std::abs(sum / std::exp2(std::round(std::log2(sum))) - 1) > tolerance) return false;
+  return std::all_of(values.values.reference, values.values.reference + values.values.count,
+                     [](float value) { return value >= 0; });
+}
+
+void add_run_max(measurement& into, double run_max, std::int64_t count) {
   if (run_max > into.run_max) into.at_run_max = 0;
   if (run_max >= into.run_max) into.at_run_max += count;
   into.run_max = std::max(into.run_max, run_max);
 }
 
-/// A row may be several short ones, merged.
-bool sums_to_one(const cpu::row_extent& row, const operands& pair) {
-  if (pair.shape.empty() || pair.shape[pair.shape.size() - 1] < 2) return false;
-  const std::int64_t merged = pair.columns / pair.shape[pair.shape.size() - 1];
-  return row.reference_max <= 1 && std::abs(row.run_sum / row.reference_sum - 1) < 0.015F &&
-         std::abs(row.reference_sum / static_cast<float>(merged) - 1) < 0.01F;
+void add_extent(measurement& counts, const row& values, const operands& pair) {
+  const cpu::row_extent& extent = values.extent;
+  counts.is_distribution = counts.is_distribution && sums_to_a_power_of_two(values, pair);
+  counts.nonzero += static_cast<std::int64_t>(extent.nonzero);
+  counts.reference_max = std::max<double>(counts.reference_max, extent.reference_max);
+  counts.reference_bits |= extent.reference_bits;
+  counts.run_bits |= extent.run_bits;
+  if (extent.run_max < counts.run_max) return;
+  const auto is_largest = [&](float value) { return std::abs(value) == extent.run_max; };
+  add_run_max(counts, extent.run_max,
+              std::count_if(values.values.run, values.values.run + values.values.count, is_largest));
 }
 
-chunk_sums measure_rows(const operands& pair, const local_scale& scale, std::int64_t begin, std::int64_t end) {
-  chunk_sums sums;
-  sums.column_sums.resize(pair.columns + cpu::row_padding);
-  sums.column_squares.resize(sums.column_sums.size());
+void add_errors(row_sums& sums, const cpu::row_error& error, float length, std::int64_t index) {
   measurement& counts = sums.counts;
-  // An odd step, which does not keep landing on the same head or channel.
-  const std::int64_t keep_every = pair.rows / kept_rows | 1;
+  const float level = std::sqrt(error.error_squares / length);
+  sums.levels.push_back(level);
+  sums.gains.push_back(error.signal_squares > 0 ? error.products / std::sqrt(error.signal_squares * length) : 0);
+  sums.evennesses.push_back(level > 0 ? error.error_sizes / length / level : 0);
+  sums.error_squares += error.error_squares;
+  sums.signal_squares += error.signal_squares;
+  sums.product_squares += error.product_squares;
+  sums.zeroed_squares += error.zeroed_squares;
+  const float zeros = error.zeroed_squares / ordinary_signal_square;
+  if (zeros >= least_zeros_in_a_row) counts.unwritten += zeros;
+  if (counts.nonfinite_errors == 0 && level > counts.levels[worst_row]) counts.worst_row_index = index;
+  counts.levels[worst_row] = std::max<double>(counts.levels[worst_row], level);
+  counts.levels[peak] = std::max<double>(counts.levels[peak], error.peak);
+}
+
+void measure_rows(const operands& pair, const local_scale& scale, std::int64_t begin, std::int64_t end,
+                  row_sums& sums) {
+  measurement& counts = sums.counts;
   row_reader reader(pair, true);
   for (std::int64_t index = begin; index < end; ++index) {
     row values = reader.read(index);
@@ -58,135 +94,111 @@ chunk_sums measure_rows(const operands& pair, const local_scale& scale, std::int
     counts.both_nonfinite += values.both_nonfinite;
     counts.nonfinite_errors += values.nonfinite_errors;
     if (values.extent.reference_max == 0 && values.extent.run_max == 0) continue;
-
-    values.values.scale = scale.of_row(values);
-    values.values.squared_column_scales = scale.squared_columns();
-    const cpu::row_error error = cpu::weigh_row(values.values, sums.column_sums.data(), sums.column_squares.data());
-    const auto length = static_cast<float>(std::max(values.ordinary, std::min(pair.columns, rows_for_columns)));
-    const float level = std::sqrt(error.error_squares / length);
-    if (counts.rows++ % keep_every == 0) {
-      sums.row_levels.push_back(level);
-      sums.row_gains.push_back(error.signal_squares > 0 ? error.products / std::sqrt(error.signal_squares * length)
-                                                        : 0);
-    }
-    sums.error_squares += error.error_squares;
-    sums.signal_squares += error.signal_squares;
-    sums.product_squares += error.product_squares;
-    if (counts.nonfinite_errors == 0 && level > counts.levels[worst_row]) counts.worst_row_index = index;
-    counts.levels[worst_row] = std::max<double>(counts.levels[worst_row], level);
-    counts.levels[peak] = std::max<double>(counts.levels[peak], error.peak);
-    counts.is_distribution = counts.is_distribution && sums_to_one(values.extent, pair);
-    counts.nonzero += static_cast<std::int64_t>(values.extent.nonzero);
-    counts.zeroed += static_cast<std::int64_t>(error.zeroed);
-    counts.reference_max = std::max<double>(counts.reference_max, values.extent.reference_max);
-    add_maximum(counts, values.extent.run_max, static_cast<std::int64_t>(error.at_max));
-    counts.reference_bits |= values.extent.reference_bits;
-    counts.run_bits |= values.extent.run_bits;
+    // What a mask leaves of a row may be too short to have a level of its own.
+    const std::int64_t length = std::max(values.ordinary, std::min(pair.columns, enough_for_statistics));
+    add_errors(sums, sums.weigh(values, scale), static_cast<float>(length), index);
+    add_extent(counts, values, pair);
   }
-  return sums;
 }
 
-void merge(chunk_sums& into, const chunk_sums& part) {
-  measurement& counts = into.counts;
-  const bool worse = part.counts.nonfinite_errors > 0 || part.counts.levels[worst_row] > counts.levels[worst_row];
-  if (counts.nonfinite_errors == 0 && worse) counts.worst_row_index = part.counts.worst_row_index;
-  counts.rows += part.counts.rows;
-  counts.ordinary += part.counts.ordinary;
-  counts.both_nonfinite += part.counts.both_nonfinite;
-  counts.nonfinite_errors += part.counts.nonfinite_errors;
-  counts.is_distribution = counts.is_distribution && part.counts.is_distribution;
-  counts.nonzero += part.counts.nonzero;
-  counts.zeroed += part.counts.zeroed;
-  for (const statistic each : {worst_row, peak}) {
-    counts.levels[each] = std::max(counts.levels[each], part.counts.levels[each]);
-  }
-  counts.reference_max = std::max(counts.reference_max, part.counts.reference_max);
-  add_maximum(counts, part.counts.run_max, part.counts.at_run_max);
-  counts.reference_bits |= part.counts.reference_bits;
-  counts.run_bits |= part.counts.run_bits;
+void merge(measurement& into, const measurement& part) {
+  const bool worse = part.nonfinite_errors > 0 || part.levels[worst_row] > into.levels[worst_row];
+  if (into.nonfinite_errors == 0 && worse) into.worst_row_index = part.worst_row_index;
+  into.ordinary += part.ordinary;
+  into.both_nonfinite += part.both_nonfinite;
+  into.nonfinite_errors += part.nonfinite_errors;
+  into.is_distribution = into.is_distribution && part.is_distribution;
+  into.nonzero += part.nonzero;
+  into.unwritten += part.unwritten;
+  for (const statistic each : {worst_row, peak}) into.levels[each] = std::max(into.levels[each], part.levels[each]);
+  into.reference_max = std::max(into.reference_max, part.reference_max);
+  add_run_max(into, part.run_max, part.at_run_max);
+  into.reference_bits |= part.reference_bits;
+  into.run_bits |= part.run_bits;
+}
+
+void merge(row_sums& into, const row_sums& part) {
+  merge(into.counts, part.counts);
   into.error_squares += part.error_squares;
   into.signal_squares += part.signal_squares;
   into.product_squares += part.product_squares;
-  for (std::size_t column = 0; column < into.column_sums.size(); ++column) {
-    into.column_sums[column] += part.column_sums[column];
-    into.column_squares[column] += part.column_squares[column];
+  into.zeroed_squares += part.zeroed_squares;
+  for (const auto columns : {&row_sums::column_errors, &row_sums::column_squares, &row_sums::column_products}) {
+    std::ranges::transform(into.*columns, part.*columns, (into.*columns).begin(), std::plus());
   }
-  into.row_levels.insert(into.row_levels.end(), part.row_levels.begin(), part.row_levels.end());
-  into.row_gains.insert(into.row_gains.end(), part.row_gains.begin(), part.row_gains.end());
+  for (const auto rows : {&row_sums::levels, &row_sums::gains, &row_sums::evennesses}) {
+    (into.*rows).insert((into.*rows).end(), (part.*rows).begin(), (part.*rows).end());
+  }
 }
 
-measurement conclude(chunk_sums& sums, const operands& pair) {
+void conclude_columns(const row_sums& sums, double columns, measurement& result) {
+  double mean_squares = 0;
+  float squares = 0, products = 0;
+  for (std::size_t column = 0; column < sums.column_errors.size(); ++column) {
+    mean_squares += static_cast<double>(sums.column_errors[column]) * sums.column_errors[column];
+    squares = std::max(squares, sums.column_squares[column]);
+    products = std::max(products, std::abs(sums.column_products[column]));
+  }
+  const auto rows = static_cast<double>(result.rows);
+  result.levels[offset] = std::sqrt(mean_squares / columns) / rows;
+  result.levels[worst_column] = std::sqrt(squares / rows);
+  result.levels[column_gain] = products / rows / std::sqrt(ordinary_signal_square);
+}
+
+measurement conclude(row_sums& sums, const operands& pair) {
   measurement result = sums.counts;
-  result.columns = pair.columns;
+  result.rows = std::ssize(sums.levels);
   result.reference_max /= pair.prescale;
   result.run_max /= pair.prescale;
   result.is_distribution = result.is_distribution && result.rows > 0;
   if (result.rows == 0) return result;
-  const auto rows = static_cast<double>(result.rows), columns = static_cast<double>(pair.columns);
-  const double elements = std::min(rows * columns, static_cast<double>(result.ordinary));
+
+  const auto elements = static_cast<double>(std::min(result.rows * pair.columns, result.ordinary));
   result.rms = std::sqrt(sums.error_squares / elements);
-  result.levels[bulk] = quantile(sums.row_levels, 0.5);
-  result.calm_columns = result.calm_rows = quantile(sums.row_levels, 0.1);
-  result.rough_rows = quantile(sums.row_levels, 0.9);
-  result.levels[gain] = std::abs(quantile(sums.row_gains, 0.5));
-  if (sums.error_squares > 0 && sums.signal_squares > 0) {
-    result.tilt = sums.product_squares / sums.error_squares / (sums.signal_squares / elements);
+  result.signal = std::sqrt(sums.signal_squares / elements);
+  result.evenness = quantile(sums.evennesses, 0.5);
+  result.best_row = std::ranges::min(sums.levels);
+  result.levels[typical_row] = quantile(sums.levels, 0.5);
+  result.levels[gain] = std::abs(quantile(sums.gains, 0.5));
+  result.levels[zeroed] = std::sqrt(sums.zeroed_squares / elements);
+  if (result.rms > 0 && result.signal > 0) {
+    result.tilt = sums.product_squares / sums.error_squares / (result.signal * result.signal);
   }
-  if (result.rows >= rows_for_columns) {
-    double mean_squares = 0;
-    for (const double sum : sums.column_sums) mean_squares += sum * sum;
-    result.levels[offset] = std::sqrt(mean_squares / columns) / rows;
-    result.levels[worst_column] = std::sqrt(*std::ranges::max_element(sums.column_squares) / rows);
-    sums.column_squares.resize(pair.columns);
-    result.calm_columns = std::sqrt(quantile(sums.column_squares, 0.1) / rows);
-  }
+  if (result.rows >= enough_for_statistics) conclude_columns(sums, static_cast<double>(pair.columns), result);
   return result;
 }
 
 }  // namespace
 
-local_scale::local_scale(const operands& pair) : squared_columns_(pair.columns + cpu::row_padding) {
-  const std::int64_t samples = std::min(pair.rows, sampled_rows);
-  std::vector<float> magnitudes;
-  float run_magnitude = 0;
-  row_reader reader(pair, samples == pair.rows);
-  for (std::int64_t sample = 0; sample < samples; ++sample) {
-    // The remainder keeps the samples off any one period of the rows.
-    const std::int64_t step = pair.rows / samples;
-    const row values = reader.read(sample * pair.rows / samples + sample * 7 % step);
-    run_magnitude = std::max(run_magnitude, values.extent.run_max);
-    if (values.magnitude() < least_scale) continue;
-    magnitudes.push_back(values.magnitude());
-    cpu::add_magnitudes(values.values.reference, values.values.count, values.magnitude(), squared_columns_.data());
-  }
-  const float to_scale = magnitudes.empty() ? 0 : 1.25F / static_cast<float>(magnitudes.size());
-  for (float& column : squared_columns_) column = std::max(column * to_scale * column * to_scale, 1.0F);
-  typical_ = magnitudes.empty() ? run_magnitude : quantile(magnitudes, 0.5);
-  // Subnormals are coarse, but a tensor that has underflowed as a whole must not pass.
-  const double subnormal =
-      std::max(smallest_normal(pair.reference.type), smallest_normal(pair.run.type)) * pair.prescale;
-  const auto coarse = static_cast<float>(std::min<double>(subnormal, 64 * typical_));
-  least_ = std::max({least_row_share * typical_, coarse, least_scale});
-}
-
-float local_scale::of_row(const row& values) const {
-  const float own = values.magnitude(), larger = std::max(own, least_), ratio = std::min(own, least_) / larger;
-  return larger * std::sqrt(1 + ratio * ratio);
-}
-
 measurement measure(const operands& pair) {
   if (pair.size == 0) return {};
   const local_scale scale(pair);
-  const std::int64_t most_chunks = std::min({pair.rows, most_column_sums / pair.columns, kept_rows});
+  const std::int64_t most_chunks = std::min(pair.rows, most_column_sums / pair.columns);
   const std::int64_t chunks = std::clamp<std::int64_t>(pair.size / chunk_elements, 1, most_chunks);
-  std::vector<chunk_sums> parts(chunks);
+  std::vector<row_sums> parts(chunks, row_sums(pair.columns));
   cpu::parallel_for(chunks, [&](std::int64_t chunk) {
-    parts[chunk] = measure_rows(pair, scale, pair.rows * chunk / chunks, pair.rows * (chunk + 1) / chunks);
+    measure_rows(pair, scale, pair.rows * chunk / chunks, pair.rows * (chunk + 1) / chunks, parts[chunk]);
   });
   for (std::int64_t chunk = 1; chunk < chunks; ++chunk) merge(parts[0], parts[chunk]);
   measurement result = conclude(parts[0], pair);
-  result.typical = scale.typical() / pair.prescale;
+  result.magnitude = scale.typical() / pair.prescale;
   return result;
+}
+
+void visit_rough_rows(const operands& pair, double least, const std::function<void(std::int64_t, double)>& visit) {
+  const local_scale scale(pair);
+  row_sums sums(pair.columns);
+  row_reader reader(pair, true);
+  for (std::int64_t index = 0; index < pair.rows; ++index) {
+    row values = reader.read(index);
+    if (sums.weigh(values, scale).peak <= least) continue;
+    const cpu::row_input& input = values.values;
+    for (std::int64_t i = 0; i < input.count; ++i) {
+      const double x = input.reference[i], row_scale = input.scale;
+      const double size = std::sqrt(x * x + row_scale * row_scale * input.squared_column_scales[i]);
+      visit(index * pair.columns + i, (input.difference != nullptr ? input.difference[i] : input.run[i] - x) / size);
+    }
+  }
 }
 
 }  // namespace kernelscope::diagnose

@@ -1,14 +1,12 @@
 #include "diff/measure/observe.hpp"
 
 #include <atomic>
-#include <cmath>
 
 #include "backend/cpu/parallel.hpp"
 #include "core/format.hpp"
-#include "core/name_table.hpp"
 #include "core/text.hpp"
+#include "diff/measure/summaries.hpp"
 #include "diff/measure/value_kinds.hpp"
-#include "diff/verdict/summaries.hpp"
 #include "trace/format/trace_format.hpp"
 
 namespace kernelscope::diagnose {
@@ -32,13 +30,22 @@ void drop_padding(const tensor_pair& pair, const std::map<std::string, std::stri
   values.run.view = values.run.view.slice(axis, 0, valid);
 }
 
-/// Without the numbers of layers and steps, and without the mark of a repeat.
-std::string role_of(const std::string& name) {
-  std::string role;
-  for (const char letter : name) {
-    if (!is_digit(letter) && letter != '#') role += letter;
-  }
-  return role;
+observation::misfit misfit_of(const tensor_pair& pair) {
+  if (!pair.fault) return observation::misfit::none;
+  const bool surely_paired = pair.method == pair_method::name || pair.method == pair_method::map;
+  const bool of_shapes = pair.fault->pattern == "mismatch" && (surely_paired || pair.fault->kind == "missing_rank");
+  return of_shapes ? observation::misfit::of_shapes : observation::misfit::of_values;
+}
+
+void observe_floats(const tensor_pair& pair, const operands& both, observation& seen) {
+  seen.is = observation::kind::floats;
+  seen.measured = measure(both);
+  const auto rounded_to = [](const layout& values, dtype stored) {
+    return stored == dtype::f64 && holds_widened_f32(values) ? dtype::f32 : stored;
+  };
+  seen.format = inferred_precision(rounded_to(both.reference, pair.reference_type), rounded_to(both.run, pair.run_type),
+                                   is_constant(both.reference) ? measurement{} : seen.measured);
+  seen.underflows = underflows(seen.measured.magnitude, pair.run_type);
 }
 
 }  // namespace
@@ -58,32 +65,26 @@ pair_values read_valid(const tensor_pair& pair) {
 }
 
 observation observe(const tensor_pair& pair, bool exact, const exclusion& excluded) {
-  observation seen;
-  seen.format = stored_precision(pair.run_type);
+  observation seen{.structure = misfit_of(pair), .format = stored_precision(pair.run_type), .guessed = pair.guessed};
   if (is_summarised(pair)) {
-    seen.is = observation::kind::summaries;
-    seen.format = inferred_precision(pair.reference_type, pair.run_type, {});
+    if (!pair.fault) observe_summaries(pair, exact, seen);
     return seen;
   }
   if (!pair.read) return seen;
+
   const pair_values values = read_valid(pair);
   const operands both(values.reference.view, values.run.view, excluded);
+  seen.all_padding = both.size == 0 && element_count(pair.reference_shape) > 0 &&
+                     !pair.reference_attributes.contains(io::trace_key::valid_rows);
   if (both.size == 0) return seen;
-  if (exact || holds_integers(both)) {
-    seen.is = observation::kind::discrete;
-    seen.differing = find_differences(both);
-    if (seen.differing.count > 0) seen.measured = measure(both);
+  if (!exact && !holds_integers(both)) {
+    observe_floats(pair, both, seen);
     return seen;
   }
-  seen.is = observation::kind::floats;
-  seen.measured = measure(both);
-
-  const auto rounded_to = [](const layout& values, dtype stored) {
-    return stored == dtype::f64 && holds_widened_f32(values) ? dtype::f32 : stored;
-  };
-  seen.format = inferred_precision(rounded_to(both.reference, pair.reference_type), rounded_to(both.run, pair.run_type),
-                                   is_constant(both.reference) ? measurement{} : seen.measured);
-  seen.format.noise *= std::sqrt(pair.summed_ranks);
+  seen.is = observation::kind::discrete;
+  seen.differing = find_differences(both);
+  if (seen.differing.count > 0) seen.measured = measure(both);
+  seen.holds_codes = !exact && info(pair.run_type).bits <= 8 && pair.run_type != dtype::boolean;
   return seen;
 }
 
@@ -104,13 +105,6 @@ std::vector<observation> observe_all(const std::vector<tensor_pair>& pairs, bool
   cpu::parallel_for(std::ssize(small), [&](std::int64_t i) { observe_one(small[i]); });
   for (const std::size_t i : large) observe_one(i);
 
-  name_table roles;
-  for (std::size_t i = 0; i < pairs.size(); ++i) {
-    seen[i].role = static_cast<int>(roles.add(role_of(pairs[i].run_name + "\n" + pairs[i].reference_name)).number);
-  }
-  std::vector<std::int64_t> counts(roles.size());
-  for (const observation& each : seen) ++counts[each.role];
-  for (observation& each : seen) each.role_count = counts[each.role];
   return seen;
 }
 

@@ -11,8 +11,8 @@
 namespace kernelscope::diagnose {
 namespace {
 
-/// The range of `bulk` that a product gets from operands in a format. It is wide for integers, whose steps are set by
-/// the outliers of each group.
+/// The range of typical errors that a product gets from operands in a format. It is wide for integers, whose steps are
+/// set by the outliers of each group.
 struct operand_format {
   const char* name;
   double least, most;
@@ -32,7 +32,7 @@ std::optional<dtype> format_of_bits(std::uint32_t bits, const measurement& measu
   const int used = 23 - std::countr_zero(bits | 1U << 23);
   for (const dtype type : {dtype::f16, dtype::bf16, dtype::e4m3fn, dtype::e5m2}) {
     if (used != info(type).mantissa_bits) continue;
-    if (info(type).bits == 16 || measured.calm_rows > 0.1 * stored_precision(type).noise) return type;
+    if (info(type).bits == 16 || measured.levels[typical_row] > 0.1 * stored_precision(type).noise) return type;
   }
   return std::nullopt;
 }
@@ -43,7 +43,8 @@ precision stored_precision(dtype type) {
   if (!is_floating(type)) return {info(type).name, 0, 0};
   const double roundoff = std::ldexp(1.0, -info(type).mantissa_bits - 1);
   // Narrow formats are summed in f32 and rounded once. Wide ones are summed in themselves, in any order.
-  return {info(type).name, roundoff * (info(type).bits >= 32 ? 16 : 0.5), roundoff};
+  constexpr double long_sum = 12, one_rounding = 0.5;
+  return {info(type).name, roundoff * (info(type).bits >= 32 ? long_sum : one_rounding), roundoff};
 }
 
 double smallest_normal(dtype type) { return is_floating(type) ? std::ldexp(1.0, 1 - info(type).bias) : 0; }
@@ -81,6 +82,20 @@ precision parse_precision(std::string_view name) {
   if (is_floating(type)) return {info(type).name, stored_precision(type).noise * (info(type).bits < 32 ? 1.2 : 1), 0};
   if (info(type).bits <= 8 && type != dtype::boolean) return operands_in(info(type).bits == 8 ? "int8" : "int4");
   return {info(type).name, std::ldexp(4.0, -info(type).bits) * (type == dtype::boolean ? 0 : 1), 0};
+}
+
+std::optional<precision> weights_precision(std::string_view text) {
+  // ggml's block formats give their width after a Q: Q8_0, Q4_K, IQ4_XS, TQ2_0. Other formats are dtypes.
+  const std::string_view name = text.substr(text.find_last_of("=: ") + 1);
+  const std::size_t letter = name.substr(0, 2).find_first_of("Qq");
+  if (letter != std::string_view::npos && leading_digits(name.substr(letter + 1)) == 1) {
+    return parse_precision(name[letter + 1] == '8' ? "int8" : "int4");
+  }
+  try {
+    return parse_precision(name.ends_with("FP4") ? "fp4" : name);
+  } catch (const error&) {
+    return std::nullopt;
+  }
 }
 
 std::vector<std::string> formats_explaining(double noise) {

@@ -6,14 +6,15 @@
 #include <string_view>
 #include <vector>
 
-#include "diff/measure/measure.hpp"
+#include "diff/measure/statistics.hpp"
+#include "kernelscope/dtype.hpp"
 
 namespace kernelscope::diagnose {
 
 /// A number format, by the scaled error that it causes.
 struct precision {
   const char* name = "f64";
-  /// The `bulk` that one operation in this format may reach.
+  /// The typical row's error that one operation in this format may reach.
   double noise = 0;
   /// The largest relative error of one rounding.
   double roundoff = 0;
@@ -34,7 +35,10 @@ precision inferred_precision(dtype reference, dtype run, const measurement& meas
 /// Operands in a format with this name: a dtype's, or tf32, fp8 or fp4. Throws for another.
 precision parse_precision(std::string_view name);
 
-/// The formats whose use for operands would give even noise of this `bulk`.
+/// For one item of a trace's `weights`, such as "blk.3.attn_q.weight=Q4_K". Nothing if it ends in no known format.
+std::optional<precision> weights_precision(std::string_view text);
+
+/// The formats whose use for operands would give even noise of this size.
 std::vector<std::string> formats_explaining(double noise);
 
 /// The formats that a user has declared, by name pattern.

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <numbers>
 #include <utility>
 
 #include "backend/cpu/decode.hpp"
@@ -11,29 +12,59 @@ namespace kernelscope::diagnose {
 namespace {
 
 constexpr std::int64_t shortest_row = 16;
+/// A router's scores keep a row for each token, while there are few enough for short rows to cost little.
+constexpr std::int64_t shortest_narrow_row = 4, most_narrow_elements = 1 << 18;
 /// Above any vocabulary. It bounds the memory for column sums.
 constexpr std::int64_t longest_row = 1 << 19;
 constexpr std::int64_t cut_row = 4096;
 /// Both sides of a batch fit in the L1 cache.
 constexpr std::int64_t batch_elements = 2048;
-/// -10000, the mildest mask in use, as bf16 rounds it.
-constexpr double mildest_mask = -9984;
 /// Larger values are cut down to this, so that the sum of a row stays finite.
 constexpr double largest_value = 1e32;
+/// Enough to meet twice a mask that covers a twentieth of a tensor.
+constexpr std::int64_t samples = 64;
+/// Below -10000 as bf16 rounds it, with scores added.
+constexpr double least_usual_fill = 9950;
 
-bool stands_for_minus_infinity(double value) {
-  return value <= -0.99e9 || value == -65504 || value == -65536 || value == -10000;
+/// What engines write for minus infinity.
+bool is_usual_fill(double value) {
+  constexpr double lowest_f64 = -1.79e308, lowest_f32 = -3.39e38, lowest_f16 = -65504;
+  if (!(value < -least_usual_fill)) return false;
+  const auto is_near = [&](double fill, double share) { return std::abs(value / fill - 1) < share; };
+  const bool is_lowest = value < lowest_f64 || is_near(lowest_f32, 0.01) || is_near(lowest_f16, 0.001);
+  return is_lowest || is_near(-1e9, 0.005) || is_near(-1e4, 0.005);
 }
 
-double find_prescale(const layout& values) {
-  const std::int64_t samples = values.type == dtype::f64 ? 1021 : 31;
+/// Any other fill shows as a value that repeats, far below all the rest. Masks may add up to a few times that value.
+double find_fill(const std::vector<double>& sample) {
+  constexpr double stacked_masks = 4, least_gap = 64;
+  double lowest = 0, largest_other = 0;
+  for (const double value : sample) lowest = std::isfinite(value) ? std::min(lowest, value) : lowest;
+  int repeats = 0, others = 0;
+  for (const double value : sample) {
+    repeats += std::isfinite(value) && value <= lowest * (1 - 1 / least_gap) ? 1 : 0;
+    if (!(value > lowest / stacked_masks)) continue;
+    ++others;
+    largest_other = std::max(largest_other, std::abs(value));
+  }
+  // Beside zeros alone, any negative number would be far below the rest.
+  const bool is_apart = -lowest >= (largest_other > 0 ? least_gap * largest_other : least_usual_fill);
+  return repeats >= 2 && others > 0 && is_apart ? lowest / stacked_masks : -INFINITY;
+}
+
+double find_prescale(const std::vector<double>& sample, double fill) {
   double largest = 0;
-  for (std::int64_t i = 0; i < values.size; i += values.size / samples + 1) {
-    const double value = decode(values.type, values.code_at(i));
-    if (std::isfinite(value) && !stands_for_minus_infinity(value)) largest = std::max(largest, std::abs(value));
+  for (const double value : sample) {
+    if (std::isfinite(value) && value > fill && !is_usual_fill(value)) largest = std::max(largest, std::abs(value));
   }
   const bool comfortable = largest == 0 || (largest > 1e-20 && largest < 1e20);
   return comfortable ? 1 : std::ldexp(1.0, std::clamp(-std::ilogb(largest), -1000, 1000));
+}
+
+element_kind classify_unmasked(double reference, double run) {
+  if (std::isfinite(reference) && std::isfinite(run)) return element_kind::ordinary;
+  const bool same = reference == run || (std::isnan(reference) && std::isnan(run));
+  return same ? element_kind::both_nonfinite : element_kind::nonfinite_error;
 }
 
 /// The address may lie past the end, which a prefetch allows.
@@ -47,13 +78,33 @@ float narrowed(double value) { return static_cast<float>(std::clamp(value, -larg
 }  // namespace
 
 std::int64_t row_length(const dims& shape) {
+  const std::int64_t width = shape.empty() ? 1 : shape[shape.size() - 1];
+  const bool is_narrow = width >= shortest_narrow_row && width < shortest_row && shape.size() <= 3;
+  if (is_narrow && element_count(shape) <= most_narrow_elements) return width;
   std::int64_t length = 1;
   for (int axis = shape.size() - 1; axis >= 0 && length < shortest_row; --axis) length *= shape[axis];
   return length > longest_row ? cut_row : std::max<std::int64_t>(length, 1);
 }
 
-double exclusion::share() const {
-  return empty() ? 0 : static_cast<double>(std::ranges::count(units, true)) / static_cast<double>(units.size());
+std::vector<double> sample_values(const layout& values, std::int64_t count) {
+  std::vector<double> sample(std::min(count, values.size));
+  for (std::int64_t i = 0; i < std::ssize(sample); ++i) {
+    // Multiples of the golden ratio spread evenly, and fall into step with no row length.
+    const double turns = static_cast<double>(i) * std::numbers::phi, share = turns - std::floor(turns);
+    const auto spread = static_cast<std::int64_t>(share * static_cast<double>(values.size));
+    sample[i] = decode(values.type, values.code_at(values.size <= count ? i : spread));
+  }
+  return sample;
+}
+
+bool exclusion::holds_any(std::int64_t begin, std::int64_t end) const {
+  if (empty()) return false;
+  std::int64_t place = unit_of(begin) % std::ssize(units);
+  for (std::int64_t left = unit_of(end - 1) - unit_of(begin); left >= 0; --left) {
+    if (units[place]) return true;
+    if (++place == std::ssize(units)) place = 0;
+  }
+  return false;
 }
 
 operands::operands(const tensor_view& reference_view, const tensor_view& run_view, exclusion left_out)
@@ -64,24 +115,27 @@ operands::operands(const tensor_view& reference_view, const tensor_view& run_vie
       columns(row_length(shape)),
       rows(ceil_div(size, columns)),
       excluded(std::move(left_out)) {
-  if (info(reference.type).exponent_bits >= 8 && size > 0) prescale = find_prescale(reference);
+  // An f64 tensor may hold a few values that no float can.
+  const std::vector<double> sample = sample_values(reference, reference.type == dtype::f64 ? 16 * samples : samples);
+  reference_fill = find_fill(sample);
+  run_fill = find_fill(sample_values(run, samples));
+  prescale = find_prescale(sample, reference_fill);
+}
+
+element_kind operands::classify(double reference_value, double run_value) const {
+  const bool masked = (reference_value <= reference_fill || is_usual_fill(reference_value)) &&
+                      (run_value <= run_fill || is_usual_fill(run_value));
+  return masked ? element_kind::masked : classify_unmasked(reference_value, run_value);
 }
 
 element_kind classify_element(double reference, double run) {
-  // A large reference value that became -inf is an overflow, so the reference must hold one of the usual masks.
-  if (stands_for_minus_infinity(reference) && run <= mildest_mask &&
-      (stands_for_minus_infinity(run) || run == mildest_mask)) {
-    const bool both_plain_numbers = reference > -1e30 && run > -1e30 && reference < -2e9;
-    if (!both_plain_numbers) return element_kind::masked;
-  }
-  if (std::isfinite(reference) && std::isfinite(run)) return element_kind::ordinary;
-  const bool same = reference == run || (std::isnan(reference) && std::isnan(run));
-  return same ? element_kind::both_nonfinite : element_kind::nonfinite_error;
+  return is_usual_fill(reference) && is_usual_fill(run) ? element_kind::masked : classify_unmasked(reference, run);
 }
 
 row_reader::row_reader(const operands& source, bool in_order)
     : source_(source),
       wide_(source.prescale != 1 || !cpu::fits_float(source.reference.type) || !cpu::fits_float(source.run.type)),
+      least_fill_(std::min(least_usual_fill, -source.reference_fill) * source.prescale),
       batch_rows_(in_order ? std::clamp<std::int64_t>(source.rows, 1, batch_elements / source.columns + 1) : 1),
       reference_(batch_rows_ * source.columns + cpu::row_padding),
       run_(reference_.size()),
@@ -104,6 +158,8 @@ void row_reader::decode_from(std::int64_t index) {
     cpu::decode(source_.reference, first + done, length, x);
     cpu::decode(source_.run, first + done, length, y);
     for (std::int64_t i = 0; i < length; ++i) {
+      // Narrowing would hide what a mask's fill was.
+      if (source_.classify(x[i], y[i]) == element_kind::masked) x[i] = y[i] = -INFINITY;
       reference_[done + i] = std::isfinite(x[i]) ? narrowed(x[i] * source_.prescale) : static_cast<float>(x[i]);
       run_[done + i] = std::isfinite(y[i]) ? narrowed(y[i] * source_.prescale) : static_cast<float>(y[i]);
       difference_[done + i] = narrowed((y[i] - x[i]) * source_.prescale);
@@ -114,7 +170,8 @@ void row_reader::decode_from(std::int64_t index) {
 void row_reader::clear_special_elements(std::int64_t first, std::int64_t offset, row& result) {
   for (std::int64_t i = 0; i < result.values.count; ++i) {
     float &x = reference_[offset + i], &y = run_[offset + i];
-    const element_kind kind = source_.excluded.holds(first + i) ? element_kind::masked : classify_element(x, y);
+    element_kind kind = source_.classify(x / source_.prescale, y / source_.prescale);
+    if (source_.excluded.holds(first + i)) kind = element_kind::masked;
     if (kind == element_kind::ordinary) {
       x = narrowed(x);
       y = narrowed(y);
@@ -138,14 +195,11 @@ row row_reader::read(std::int64_t index) {
   result.values.count = result.ordinary = std::min(source_.columns, source_.size - first);
   result.extent = cpu::scan_row(result.values.reference, result.values.run, result.values.count);
   const bool plain = std::isfinite(result.extent.reference_sum + result.extent.run_sum) &&
-                     result.extent.reference_max < -mildest_mask && result.extent.run_max < largest_value;
-  const exclusion& excluded = source_.excluded;
-  const std::int64_t last = first + result.values.count - 1;
-  if (!plain || (!excluded.empty() && (excluded.holds(first) || excluded.unit_of(first) != excluded.unit_of(last)))) {
+                     result.extent.reference_max < least_fill_ && result.extent.run_max < largest_value;
+  if (!plain || source_.excluded.holds_any(first, first + result.values.count)) {
     clear_special_elements(first, offset, result);
     result.extent = cpu::scan_row(result.values.reference, result.values.run, result.values.count);
   }
-  result.values.run_max = result.extent.run_max;
   const std::int64_t next = first + batch_rows_ * source_.columns;
   result.values.ahead[0] = upcoming(source_.reference, next);
   result.values.ahead[1] = upcoming(source_.run, next);

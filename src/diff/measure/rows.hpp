@@ -12,6 +12,9 @@ namespace kernelscope::diagnose {
 /// statistics. An overlong row is cut up, and then the last row may be short.
 std::int64_t row_length(const dims& shape);
 
+/// Up to `count` values, from places that follow no axis.
+std::vector<double> sample_values(const layout& values, std::int64_t count);
+
 /// Elements that are left out of a measurement: element `i` is if `units[i / unit_size % units.size()]` is set.
 struct exclusion {
   std::vector<bool> units;
@@ -20,11 +23,20 @@ struct exclusion {
   std::int64_t first = 0;
 
   bool empty() const { return units.empty(); }
-  /// Of the units, how many are set.
-  double share() const;
   std::int64_t unit_of(std::int64_t flat) const { return (first + flat) / unit_size; }
   bool holds(std::int64_t flat) const { return !empty() && units[unit_of(flat) % std::ssize(units)]; }
+  bool holds_any(std::int64_t begin, std::int64_t end) const;
 };
+
+enum class element_kind : std::uint8_t {
+  ordinary,
+  masked,           ///< Both sides hold a value that stands for minus infinity.
+  both_nonfinite,   ///< The same NaN or infinity on both sides.
+  nonfinite_error,  ///< A NaN or an infinity that the other side lacks.
+};
+
+/// It knows only the usual masks.
+element_kind classify_element(double reference, double run);
 
 /// Two host tensors of one shape, as loops see them.
 struct operands {
@@ -36,16 +48,11 @@ struct operands {
   exclusion excluded;
   /// A power of two that brings extreme values well within the range of float. 1 for ordinary ones.
   double prescale = 1;
-};
+  /// On each side, values up to this are the fill of a mask.
+  double reference_fill, run_fill;
 
-enum class element_kind : std::uint8_t {
-  ordinary,
-  masked,           ///< Both sides hold a value that stands for minus infinity.
-  both_nonfinite,   ///< The same NaN or infinity on both sides.
-  nonfinite_error,  ///< A NaN or an infinity that the other side lacks.
+  element_kind classify(double reference_value, double run_value) const;
 };
-
-element_kind classify_element(double reference, double run);
 
 /// One row, in which every element that is not ordinary, or is excluded, has become zero on both sides.
 struct row {
@@ -55,9 +62,13 @@ struct row {
   std::int64_t ordinary = 0;
   std::int64_t both_nonfinite = 0, nonfinite_errors = 0;
 
+  /// For normal values, sqrt(pi / 2).
+  static constexpr float deviation_per_magnitude = 1.25F;
   /// The standard deviation, for normal values. Unlike that, it is neither ruled by a few outliers nor
   /// thinned by the zeros that a ReLU or a mask leaves.
-  float magnitude() const { return extent.nonzero == 0 ? 0 : 1.25F * (extent.reference_sum / extent.nonzero); }
+  float magnitude() const {
+    return extent.nonzero == 0 ? 0 : deviation_per_magnitude * (extent.reference_sum / extent.nonzero);
+  }
 };
 
 /// Decodes rows a few at a time, so that they stay in the cache. Each thread needs its own.
@@ -74,6 +85,8 @@ class row_reader {
 
   const operands& source_;
   bool wide_;
+  /// A row whose reference stays below this magnitude holds no mask.
+  double least_fill_;
   std::int64_t batch_rows_, first_row_ = 0, decoded_rows_ = 0;
   std::vector<float> reference_, run_, difference_;
 };

@@ -2,14 +2,17 @@
 
 #include <algorithm>
 #include <cmath>
+#include <set>
 
 #include "backend/cpu/decode.hpp"
-#include "diff/explain/decoded_pair.hpp"
 
 namespace kernelscope::diagnose {
 namespace {
 
 constexpr std::int64_t samples = 48;
+/// The fewest neighbours that share a quantisation scale in any format.
+constexpr std::int64_t group_length = 16;
+using group = std::array<double, group_length>;
 
 /// It stops at the first fraction, which in most tensors is the first element.
 bool is_whole(const layout& values) {
@@ -17,16 +20,49 @@ bool is_whole(const layout& values) {
   // A narrow float's large values are whole because they are rounded.
   if (values.bits < 32) return false;
   const double exact_below = std::ldexp(1.0, info(values.type).mantissa_bits + 1);
+  const auto is_exact = [&](double value) { return std::abs(value) < exact_below && value == std::trunc(value); };
   constexpr std::int64_t batch = 256;
   double decoded[batch];
   for (std::int64_t first = 0; first < values.size; first += batch) {
     const std::int64_t count = std::min(batch, values.size - first);
     cpu::decode(values, first, count, decoded);
-    if (!std::all_of(decoded, decoded + count,
-                     [&](double v) { return std::abs(v) < exact_below && v == std::trunc(v); }))
-      return false;
+    if (!std::all_of(decoded, decoded + count, is_exact)) return false;
   }
   return true;
+}
+
+/// Whether some scale turns each of the values into one of the format's. The largest is tried as each of them.
+bool lies_on_grid(const group& values, dtype format, double roundoff) {
+  // Both the value and the largest were rounded. But no more than this share of a step may count as a hit.
+  const double tolerance = 2 * roundoff + 1e-6, most_of_a_step = 0.2;
+  double largest = 0;
+  for (const double value : values) largest = std::max(largest, std::abs(value));
+  for (std::uint64_t code = 1; code < std::uint64_t{1} << (info(format).bits - 1); ++code) {
+    const double scale = decode(format, code) / largest;
+    const auto is_hit = [&](double value) {
+      const double scaled = std::abs(value) * scale;
+      const double nearest = is_floating(format) ? decode(format, encode(format, scaled)) : std::round(scaled);
+      return std::abs(scaled - nearest) <= std::min(tolerance * scaled, is_floating(format) ? scaled : most_of_a_step);
+    };
+    if (std::isfinite(scale) && std::ranges::all_of(values, is_hit)) return true;
+  }
+  return false;
+}
+
+bool is_quantised(const layout& values, dtype format, double roundoff) {
+  constexpr std::int64_t groups_tried = 8;
+  int telling = 0;
+  for (std::int64_t tried = 0; tried < groups_tried; ++tried) {
+    group drawn;
+    cpu::decode(values, values.size / group_length / groups_tried * tried * group_length, group_length, drawn.data());
+    // A few different magnitudes lie on any grid.
+    std::set<double> magnitudes;
+    for (const double value : drawn) magnitudes.insert(std::isfinite(value) ? std::abs(value) : 0);
+    if (magnitudes.size() < 4) continue;
+    if (!lies_on_grid(drawn, format, roundoff)) return false;
+    ++telling;
+  }
+  return 2 * telling >= groups_tried;
 }
 
 }  // namespace
@@ -38,8 +74,7 @@ bool holds_widened_f32(const layout& values) {
   constexpr int least_evidence = 8;
   if (values.type != dtype::f64 || is_constant(values)) return false;
   int evidence = 0;
-  for (const std::int64_t i : scattered(values.size, samples)) {
-    const double value = decode(values.type, values.code_at(i));
+  for (const double value : sample_values(values, samples)) {
     if (value == 0 || !std::isfinite(value)) continue;
     if (!(std::abs(decode(dtype::f32, encode(dtype::f32, value)) / value - 1) < nine_digits)) return false;
     ++evidence;
@@ -48,10 +83,22 @@ bool holds_widened_f32(const layout& values) {
 }
 
 bool is_constant(const layout& values) {
-  const std::uint64_t first = values.code_at(0);
-  return decode(values.type, first) != 0 && std::ranges::all_of(scattered(values.size, samples), [&](std::int64_t i) {
-           return values.code_at(i) == first;
-         });
+  const double first = decode(values.type, values.code_at(0));
+  if (first == 0 || values.code_at(values.size - 1) != values.code_at(0)) return false;
+  return std::ranges::all_of(sample_values(values, samples), [&](double value) { return value == first; });
+}
+
+std::optional<precision> find_grid(const operands& pair, double roundoff) {
+  // The coarsest first, as its values lie on the finer grids too.
+  constexpr std::pair<dtype, const char*> grids[] = {
+      {dtype::e2m1, "fp4"}, {dtype::i4, "int4"}, {dtype::e5m2, "e5m2"}, {dtype::e4m3fn, "fp8"}, {dtype::i8, "int8"}};
+  if (pair.size < group_length * group_length) return std::nullopt;
+  for (const auto& [format, name] : grids) {
+    if (is_quantised(pair.run, format, roundoff) != is_quantised(pair.reference, format, roundoff)) {
+      return parse_precision(name);
+    }
+  }
+  return std::nullopt;
 }
 
 }  // namespace kernelscope::diagnose

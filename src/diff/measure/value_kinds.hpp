@@ -1,8 +1,11 @@
 #pragma once
 
-#include "diff/measure/rows.hpp"
-
 // What the values of a float tensor are, whatever its dtype says.
+
+#include <optional>
+
+#include "diff/measure/precision.hpp"
+#include "diff/measure/rows.hpp"
 
 namespace kernelscope::diagnose {
 
@@ -14,5 +17,9 @@ bool holds_widened_f32(const layout& values);
 
 /// Whether a sample holds only one value. Its bits then say nothing of how it was rounded.
 bool is_constant(const layout& values);
+
+/// The narrow format that one side was quantised to and back from, with a scale for each row or group, if the other
+/// side was not. `roundoff` is that of storing the result.
+std::optional<precision> find_grid(const operands& pair, double roundoff);
 
 }  // namespace kernelscope::diagnose

@@ -49,6 +49,7 @@ inline constexpr char source[] = "source";
 inline constexpr char axes[] = "axes";
 inline constexpr char valid_rows[] = "valid_rows";
 inline constexpr char precision[] = "precision";
+inline constexpr char weights[] = "weights";
 inline constexpr char alarm[] = "alarm";
 inline constexpr char alarm_index[] = "alarm_index";
 inline constexpr char alarm_row[] = "alarm_row";

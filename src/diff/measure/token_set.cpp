@@ -1,4 +1,4 @@
-#include "diff/measure/set_aside.hpp"
+#include "diff/measure/token_set.hpp"
 
 #include <algorithm>
 
@@ -10,15 +10,6 @@ std::int64_t product(const dims& shape, int begin, int end) {
   std::int64_t count = 1;
   for (int axis = begin; axis < end; ++axis) count *= shape[axis];
   return count;
-}
-
-/// Both in the finer one's units, over the longer one's period.
-exclusion join(const exclusion& a, const exclusion& b) {
-  if (a.empty() || b.empty()) return a.empty() ? b : a;
-  exclusion both{{}, std::min(a.unit_size, b.unit_size)};
-  const std::int64_t period = std::max(a.unit_size * std::ssize(a.units), b.unit_size * std::ssize(b.units));
-  for (std::int64_t i = 0; i < period; i += both.unit_size) both.units.push_back(a.holds(i) || b.holds(i));
-  return both;
 }
 
 }  // namespace
@@ -49,19 +40,6 @@ std::vector<std::int64_t> token_set::indices() const {
     if (members[i]) found.push_back(i);
   }
   return found;
-}
-
-void set_aside::add(const token_set& tokens) {
-  const auto same =
-      std::ranges::find(sets_, tokens.members.size(), [](const token_set& set) { return set.members.size(); });
-  if (same == sets_.end()) return sets_.push_back(tokens);
-  for (const std::int64_t i : tokens.indices()) same->members[i] = true;
-}
-
-exclusion set_aside::within(const dims& tensor) const {
-  exclusion all;
-  for (const token_set& tokens : sets_) all = join(all, tokens.within(tensor));
-  return all;
 }
 
 }  // namespace kernelscope::diagnose

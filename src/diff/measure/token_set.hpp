@@ -18,15 +18,4 @@ struct token_set {
   std::vector<std::int64_t> indices() const;
 };
 
-/// The tokens that near-ties have sent down another path than the reference's.
-class set_aside {
- public:
-  void add(const token_set& tokens);
-  bool empty() const { return sets_.empty(); }
-  exclusion within(const dims& tensor) const;
-
- private:
-  std::vector<token_set> sets_;
-};
-
 }  // namespace kernelscope::diagnose

@@ -1,0 +1,138 @@
+#include "diff/faults.hpp"
+
+#include <algorithm>
+#include <map>
+#include <set>
+#include <utility>
+
+#include "core/format.hpp"
+#include "diff/explain/finding.hpp"
+#include "diff/explain/summary_change.hpp"
+#include "diff/explain/wording.hpp"
+
+namespace kernelscope::diagnose {
+namespace {
+
+/// Each explanation costs several passes, so only so many faults are listed and so many tensors are looked at.
+constexpr std::size_t most_faults = 10, most_examined = 48;
+/// Below this excess, a fault is marked as weak.
+constexpr double clear_excess = 1.5;
+
+/// Adds what the verdict saw to an error that has no pattern.
+void add_cause(const measured_run& run, const judgement& judged, diff_fault& fault) {
+  const observation& seen = run.seen[fault.position];
+  const std::vector<std::string> formats = formats_explaining(seen.measured.levels[typical_row]);
+  if (judged.wrong == cause::accumulator) {
+    fault.measured.emplace_back("It is even and unbiased, and larger where the values are.");
+    fault.guesses = {"Partial sums are being rounded: check the accumulator's dtype."};
+  } else if (judged.wrong == cause::lone_step && !formats.empty()) {
+    fault.guesses.push_back(
+        formatted("It is even noise, as operands in {} give, and other layers do not seem to add it. "
+                  "If that is intended, declare --precision.",
+                  alternatives(formats)));
+  }
+}
+
+diff_fault explain_pair(const measured_run& run, std::int64_t at, const judgement& judged) {
+  const std::vector<tensor_pair>& pairs = run.paired.pairs;
+  const tensor_pair& pair = pairs[at];
+  const observation& seen = run.seen[at];
+  if (seen.is == observation::kind::summaries) {
+    diff_fault fault{explain_summaries(summaries_of(pair), judged.limit), pair.run_name, at, pair.rank};
+    fault.measured.emplace_back("Only summaries were compared, so an earlier tensor may be wrong without showing it.");
+    return fault;
+  }
+  if (pair.fault) {
+    // Of replicas that disagree, aligning gives the worst, whose values say how.
+    const bool values_too =
+        pair.fault->kind == "replicas_disagree" && (judged.excess > 1 || seen.measured.nonfinite_errors > 0);
+    return examine_structure(pairs, at, values_too ? std::optional(judged.expected) : std::nullopt);
+  }
+  const auto part = std::ranges::find(run.excused, at, &excused_part::position);
+  const bool leaves_out = part != run.excused.end() && !seen.incomparable;
+  diff_fault fault = examine(pairs, at, judged.expected, leaves_out ? part->elements : exclusion{});
+  if (fault.pattern == "diffuse") add_cause(run, judged, fault);
+  if (run.graph.exact) fault.evidence["unequal"] = seen.differing.count;
+  return fault;
+}
+
+class explainer {
+ public:
+  explicit explainer(const measured_run& run) : run_(run) {}
+
+  /// Null once too many have been examined.
+  const diff_fault* of(std::int64_t at, const judgement& judged) {
+    if (!known_.contains(at) && known_.size() < most_examined) known_.emplace(at, explain_pair(run_, at, judged));
+    return known_.contains(at) ? &known_.at(at) : nullptr;
+  }
+
+ private:
+  const measured_run& run_;
+  std::map<std::int64_t, diff_fault> known_;
+};
+
+/// Whether any was found. Only a sharp rise to a large error is worth a look.
+bool mark_own_patterns(measured_run& run, const std::vector<judgement>& judged, explainer& explained) {
+  constexpr double sharp_rise = 3, large_error = 0.05;
+  constexpr int most_looks = most_examined / 2;
+  // Any operation can make these out of another error.
+  std::set<std::string> inheritable = {"diffuse", "region", "sparse", "offset"};
+  bool found = false;
+  for (int at = 0, looks = 0; at < std::ssize(judged) && looks < most_looks; ++at) {
+    observation& seen = run.seen[at];
+    const bool jumps = judged[at].is == status::inherited && seen.is == observation::kind::floats && !seen.guessed &&
+                       seen.measured.rms > std::max(sharp_rise * run.seen[at - 1].measured.rms, large_error);
+    if (!jumps && judged[at].is != status::fault) continue;
+    ++looks;
+    const bool is_new = inheritable.insert(explained.of(at, judged[at])->pattern).second;
+    seen.has_own_pattern = jumps && is_new;
+    found = found || seen.has_own_pattern;
+  }
+  return found;
+}
+
+/// The same pattern in the same role, in a later layer or step, is the same bug.
+bool add_recurrence(const measured_run& run, std::int64_t at, const diff_fault* again,
+                    std::vector<diff_fault>& faults) {
+  const auto same = std::ranges::find_if(faults, [&](const diff_fault& earlier) {
+    return run.graph.roles[earlier.position] == run.graph.roles[at] && again != nullptr &&
+           earlier.pattern == again->pattern;
+  });
+  if (same == faults.end()) return false;
+  evidence_value& positions = same->evidence.try_emplace("again_at", std::vector<std::int64_t>()).first->second;
+  std::get<std::vector<std::int64_t>>(positions).push_back(at);
+  return true;
+}
+
+void word_recurrences(const measured_run& run, diff_fault& fault) {
+  if (!fault.evidence.contains("again_at")) return;
+  const auto& positions = std::get<std::vector<std::int64_t>>(fault.evidence.at("again_at"));
+  fault.measured.push_back(formatted("It comes again at {}{}.", run.paired.pairs[positions.front()].run_name,
+                                     positions.size() == 1 ? "" : formatted(" and {} more", positions.size() - 1)));
+}
+
+}  // namespace
+
+judged_run find_faults(measured_run& run) {
+  judged_run result{judge(run.seen, run.noise, run.graph)};
+  explainer explained(run);
+  if (mark_own_patterns(run, result.judged, explained)) result.judged = judge(run.seen, run.noise, run.graph);
+
+  std::vector<diff_fault>& faults = result.faults;
+  std::optional<std::string> last_good;
+  for (std::int64_t at = 0; at < std::ssize(result.judged); ++at) {
+    const judgement& judged = result.judged[at];
+    if (judged.is == status::ok && faults.empty()) last_good = run.paired.pairs[at].run_name;
+    if (judged.is == status::inherited) ++faults.back().inherited;
+    if (judged.is != status::fault) continue;
+    const diff_fault* fault = explained.of(at, judged);
+    if (add_recurrence(run, at, fault, faults) || fault == nullptr || faults.size() == most_faults) continue;
+    faults.push_back(*fault);
+    faults.back().weak = judged.wrong >= cause::uneven && judged.excess < clear_excess;
+    faults.back().last_good = std::exchange(last_good, std::nullopt);
+  }
+  for (diff_fault& fault : faults) word_recurrences(run, fault);
+  return result;
+}
+
+}  // namespace kernelscope::diagnose

@@ -1,0 +1,259 @@
+#include "diff/verdict/verdict.hpp"
+
+#include <algorithm>
+#include <cmath>
+#include <utility>
+
+#include "diff/verdict/limits.hpp"
+#include "diff/verdict/steps.hpp"
+
+namespace kernelscope::diagnose {
+namespace {
+
+using kind = observation::kind;
+
+/// The noise of 16 bits stays below this in the deepest models.
+constexpr double most_plain_noise = 0.15;
+/// From an error of this size on, what follows can be anything.
+constexpr double boundless_error = 0.25;
+/// Extremes are too much a matter of chance to be set by one other run, so this share of the inputs' counts too.
+constexpr double inputs_beside_baseline = 0.7;
+
+/// The levels of the tensors so far, for the highest since any position.
+class history {
+ public:
+  void add(std::int64_t position, const statistics& levels) {
+    for (int each = 0; each < statistic_count; ++each) {
+      std::vector<entry>& stack = stacks_[each];
+      while (!stack.empty() && stack.back().level <= levels[each]) stack.pop_back();
+      stack.push_back({position, levels[each]});
+    }
+  }
+
+  statistics highest_since(std::int64_t position) const {
+    statistics highest{};
+    for (int each = 0; each < statistic_count; ++each) {
+      const auto first = std::ranges::lower_bound(stacks_[each], position, {}, &entry::position);
+      if (first != stacks_[each].end()) highest[each] = first->level;
+    }
+    return highest;
+  }
+
+ private:
+  struct entry {
+    std::int64_t position;
+    double level;
+  };
+  /// Only entries that no later one outdoes.
+  std::array<std::vector<entry>, statistic_count> stacks_;
+};
+
+/// Whether narrow integers differ only as codes of noisy floats would: by the noise, and by one step of rounding.
+bool is_requantised(const observation& seen, double noise) {
+  // The codes of four bits reach 7. The worst element's noise is 8 typical ones, and a step of it changes 4 in 1.
+  constexpr double fewest_levels = 7, worst_element = 8, changed_per_step = 4, changed_by_chance = 2;
+  const measurement& measured = seen.measured;
+  if (!seen.holds_codes || measured.reference_max < fewest_levels || noise == 0) return false;
+  const double most_changed = changed_per_step * noise * measured.magnitude * static_cast<double>(measured.ordinary);
+  return seen.differing.largest <= 1 + worst_element * noise * measured.reference_max &&
+         static_cast<double>(seen.differing.count) <= most_changed + changed_by_chance;
+}
+
+void add_excuse(excuse cause, allowances& widened) {
+  widened.add(allowance::near_tie, cause == excuse::near_tie || cause == excuse::hidden_choice);
+  widened.add(allowance::choice_order, cause == excuse::choice_order);
+  widened.add(allowance::sign_flip, cause == excuse::sign_flip);
+  widened.add(allowance::massive_input, cause == excuse::massive_input);
+}
+
+class walk {
+ public:
+  walk(std::span<const observation> seen, std::span<const expected_noise> noise, const run_graph& graph,
+       const fitted_constants& fitted)
+      : seen_(seen),
+        noise_(noise),
+        graph_(graph),
+        fitted_(fitted),
+        roles_(seen, graph.roles),
+        last_of_role_(seen.size()) {
+    for (std::int64_t at = 0; at < std::ssize(seen); ++at) {
+      const std::optional<std::int64_t> original = roles_.original(at);
+      const bool is_copy = original && seen[at].structure == observation::misfit::none;
+      results.push_back(is_copy ? copy_of(results[*original]) : judge_and_learn(at));
+    }
+  }
+
+  std::vector<judgement> results;
+
+ private:
+  static judgement copy_of(judgement original) {
+    if (original.is == status::fault) original.is = status::inherited;
+    original.unsure = doubt::none;
+    return original;
+  }
+
+  /// A trace has an order and no graph. What feeds a tensor came in its own layer: since the last tensor of its role.
+  std::int64_t inputs_begin(std::int64_t at) const {
+    const std::optional<std::int64_t> last = last_of_role_[graph_.roles[at]];
+    return std::max(last ? std::min(*last, roles_.recent_begin(at)) : 0, recovered_at_);
+  }
+
+  input_noise inputs_of(std::int64_t at, const statistics& carried) const {
+    const bool is_first = !last_of_role_[graph_.roles[at]];
+    const double growth = roles_.growth(at) * (is_first ? fitted_.first_of_role : 1);
+    input_noise inputs{carried, std::clamp(growth, fitted_.least_role_growth, fitted_.most_role_growth), is_first,
+                       coarse_};
+    if (!graph_.accumulates) inputs = {};
+    if (!noise_[at].measured) return inputs;
+    statistics levels = *noise_[at].measured;
+    for (double& level : levels) level *= drift_;
+    for (const statistic each : {worst_row, worst_column, column_gain, peak}) {
+      levels[each] = std::max(levels[each], inputs_beside_baseline * inputs.levels[each]);
+    }
+    return {.levels = levels, .coarse = coarse_};
+  }
+
+  judgement judge_whole_numbers(const observation& seen, double noise) const {
+    judgement result;
+    if (seen.differing.count == 0) return result;
+    result.widened.add(allowance::requantised, seen.excused == excuse::none && is_requantised(seen, noise));
+    if (seen.excused == excuse::none && !result.widened.has(allowance::requantised)) result.wrong = cause::unequal;
+    if (seen.excused != excuse::hidden_choice) return result;
+    const double expected = fitted_.choices_per_noise * noise * static_cast<double>(seen.measured.ordinary);
+    const bool are_few =
+        noise > 0 && static_cast<double>(seen.changed_choices) <= 1 + expected + 3 * std::sqrt(expected);
+    return are_few ? judgement{.unsure = doubt::hidden_choice} : judgement{.wrong = cause::unequal};
+  }
+
+  judgement judge_floats(std::int64_t at, const input_noise& inputs) const {
+    const observation& seen = seen_[at];
+    measurement measured = seen.rest.value_or(seen.measured);
+    if (seen.underflows) measured.levels[zeroed] = 0;
+    const judgement result = assess(measured, noise_[at], inputs, fitted_);
+    if (result.wrong == cause::gross && rerouted_) return {.is = status::diverged, .unsure = doubt::gap};
+    if (result.wrong != cause::step) return result;
+    const bool opens_trace = history_.highest_since(0)[typical_row] == 0;
+    return weigh_step(result, {seen_, roles_, at, opens_trace, noise_[at].declared || noise_[at].measured}, fitted_);
+  }
+
+  /// As if the tensors that fed it had these errors, and were right.
+  judgement judge_against(std::int64_t at, const statistics& carried) const {
+    const observation& seen = seen_[at];
+    const input_noise inputs = inputs_of(at, carried);
+    const double noise = inputs.levels[typical_row];
+    const cause mark = seen.other_tokens ? cause::none : hard_check(seen, std::max(noise, seen.format.noise));
+    if (seen.incomparable && mark == cause::none) {
+      return {.is = status::diverged, .unsure = seen.other_tokens ? doubt::gap : doubt::none};
+    }
+
+    judgement result;
+    if (seen.is == kind::floats) result = judge_floats(at, inputs);
+    if (seen.is == kind::summaries) result = assess_summary(seen.measured, noise_[at], inputs);
+    if (seen.is == kind::discrete) result = judge_whole_numbers(seen, noise);
+    add_excuse(seen.excused, result.widened);
+    if (mark != cause::none && !graph_.exact) result.wrong = mark;
+    if (seen.measured.nonfinite_errors > 0) result.wrong = cause::nonfinite;
+    if (seen.structure != observation::misfit::none) result.wrong = cause::misfit;
+
+    const bool no_numbers = seen.measured.both_nonfinite > 0 && seen.measured.ordinary == 0 && !graph_.exact;
+    if (result.wrong != cause::none) {
+      result.is = status::fault;
+      result.unsure = doubt::none;
+    } else if (seen.is == kind::empty || no_numbers) {
+      result = {.is = status::unchecked, .unsure = no_numbers || seen.all_padding ? doubt::gap : doubt::none};
+    }
+    return result;
+  }
+
+  /// Whether the wrong tensors that may have fed it can explain its error.
+  bool inherits(std::int64_t at) const {
+    const observation& seen = seen_[at];
+    const std::int64_t begin = inputs_begin(at);
+    // After a fault the values no longer show which tensors belong together, so a guess may be the wrong partner.
+    if (graph_.exact || seen.guessed) return true;
+    if (seen.structure == observation::misfit::of_shapes) return last_misshapen_ >= begin;
+    if (last_nonfinite_ >= begin) return true;
+    if (seen.measured.nonfinite_errors > 0 || seen.has_own_pattern) return false;
+    if (!shows_noise(seen)) return true;
+    // One operation can spread a row's or a channel's error over all.
+    const statistics wrong = wrong_history_.highest_since(begin);
+    const double error = std::max({wrong[worst_row], wrong[worst_column], wrong[peak] / ordinary_noise[peak]});
+    return error > boundless_error || seen.measured.levels[worst_row] <= fitted_.inherited_growth * error;
+  }
+
+  judgement judge_and_learn(std::int64_t at) {
+    if (noise_before_fault_ && last_wrong_ < inputs_begin(at) && !graph_.exact) {
+      noise_before_fault_.reset();
+      recovered_at_ = last_wrong_ + 1;
+    }
+    const statistics carried = history_.highest_since(inputs_begin(at));
+    judgement result = judge_against(at, noise_before_fault_.value_or(carried));
+    if (noise_before_fault_ && (result.is == status::fault || result.unsure != doubt::none)) {
+      if (inherits(at)) result.is = status::inherited;
+      result.unsure = doubt::none;
+    }
+    if (result.is == status::fault || result.is == status::inherited) remember_wrong(at, carried);
+    if (result.is == status::ok && result.unsure == doubt::none && has_grown_too_far(at)) result.unsure = doubt::growth;
+    learn(at, result);
+    return result;
+  }
+
+  /// Steps that each stay within the limits must not add up to much. It is said once.
+  bool has_grown_too_far(std::int64_t at) {
+    const double level = seen_[at].rest.value_or(seen_[at].measured).levels[typical_row];
+    const double baseline = noise_[at].measured ? fitted_.typical_limit * (*noise_[at].measured)[typical_row] : 0;
+    const double bound = coarse_ ? most_noise : std::max(most_plain_noise, baseline);
+    return seen_[at].is == kind::floats && level > bound && !std::exchange(grown_, true);
+  }
+
+  void remember_wrong(std::int64_t at, const statistics& carried) {
+    if (!graph_.accumulates) return;
+    const observation& seen = seen_[at];
+    noise_before_fault_ = noise_before_fault_.value_or(carried);
+    last_wrong_ = at;
+    if (seen.measured.nonfinite_errors > 0) last_nonfinite_ = at;
+    if (seen.structure == observation::misfit::of_shapes) last_misshapen_ = at;
+    statistics levels = seen.measured.levels;
+    // Wrong indices or shapes can lead to anything, and a summary shows only a part of the error.
+    if (seen.is != kind::floats || seen.structure != observation::misfit::none) levels[worst_row] = 1;
+    wrong_history_.add(at, levels);
+  }
+
+  void learn(std::int64_t at, const judgement& result) {
+    const observation& seen = seen_[at];
+    rerouted_ = rerouted_ || result.widened.has(allowance::near_tie) || (seen.incomparable && seen.rest);
+    coarse_ = coarse_ || rerouted_ || noise_[at].rounding > coarse_rounding ||
+              (result.unsure == doubt::step && seen.measured.levels[typical_row] > coarse_rounding);
+    if (!shows_noise(seen)) return;
+    last_of_role_[graph_.roles[at]] = at;
+    history_.add(at, seen.measured.levels);
+    if (!noise_[at].measured || result.is != status::ok || !graph_.accumulates) return;
+    const double baseline = std::max((*noise_[at].measured)[typical_row], noise_[at].rounding);
+    drift_ = std::max(1.0, (drift_ + seen.measured.levels[typical_row] / baseline) / 2);
+  }
+
+  std::span<const observation> seen_;
+  std::span<const expected_noise> noise_;
+  const run_graph& graph_;
+  const fitted_constants& fitted_;
+  role_survey roles_;
+
+  history history_, wrong_history_;
+  std::vector<std::optional<std::int64_t>> last_of_role_;
+  /// Set from a fault until a whole layer has passed without one.
+  std::optional<statistics> noise_before_fault_;
+  std::int64_t last_wrong_ = -1, last_nonfinite_ = -1, last_misshapen_ = -1, recovered_at_ = 0;
+  /// Whether tokens have made other choices, and whether anything so far accounts for much noise.
+  bool rerouted_ = false, coarse_ = false, grown_ = false;
+  /// How much noisier than the baseline the run has been of late.
+  double drift_ = 1;
+};
+
+}  // namespace
+
+std::vector<judgement> judge(std::span<const observation> seen, std::span<const expected_noise> noise,
+                             const run_graph& graph, const fitted_constants& fitted) {
+  return walk(seen, noise, graph, fitted).results;
+}
+
+}  // namespace kernelscope::diagnose

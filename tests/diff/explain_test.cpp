@@ -47,7 +47,7 @@ TEST(explain, tells_poison_from_nan) {
   EXPECT_EQ(ks::explain(ks::view(x), ks::view(y)).pattern, "nonfinite");
 }
 
-TEST(explain, gives_positions_in_the_whole_of_a_tensor_too_large_to_hold) {
+TEST(explain, sees_the_whole_of_a_large_tensor) {
   // Zero strides repeat one matrix, so only the last of 2 x 2100 rows needs memory of its own.
   constexpr int rows = 2100, columns = 4096;
   const std::vector<float> x = waves(columns);
@@ -57,6 +57,8 @@ TEST(explain, gives_positions_in_the_whole_of_a_tensor_too_large_to_hold) {
   const ks::explanation how = ks::explain(ks::view(x.data(), {2, rows, columns}, {0, 0, 1}),
                                           ks::view(y.data(), {2, rows, columns}, {columns, 0, 1}));
   EXPECT_EQ(std::get<positions>(how.evidence.at("first")), (positions{1, 0, 77}));
+  EXPECT_EQ(std::get<std::int64_t>(how.evidence.at("nan_count")), rows);
+  EXPECT_EQ(std::get<positions>(how.evidence.at("end")), (positions{2, rows, 78}));
 }
 
 TEST(explain, says_when_shapes_differ) {

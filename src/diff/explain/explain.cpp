@@ -1,77 +1,40 @@
-#include "diff/explain/explain.hpp"
-
 #include <cstring>
 #include <memory>
 
 #include "backend/host_pieces.hpp"
 #include "backend/placement.hpp"
-#include "core/format.hpp"
-#include "core/text.hpp"
 #include "diff/explain/patterns/patterns.hpp"
-#include "diff/explain/wording.hpp"
 #include "diff/measure/differences.hpp"
 
 namespace kernelscope::diagnose {
 namespace {
 
 /// Those that claim the most come first: a tensor of zeros is also scaled by zero, and wrong in a region.
-constexpr std::optional<explanation> (*pattern_tests[])(const decoded_pair&) = {
-    patterns::poisoned,        patterns::nonfinite,  patterns::unwritten,       patterns::clamped,
-    patterns::scaled,          patterns::transposed, patterns::shifted,         patterns::axes_permuted,
-    patterns::slices_permuted, patterns::sparse,     patterns::scaled_in_parts, patterns::offset,
-    patterns::region,
+constexpr patterns::test* pattern_tests[] = {
+    patterns::poisoned, patterns::nonfinite,      patterns::flushed, patterns::unwritten,
+    patterns::clamped,  patterns::axes_reordered, patterns::shifted, patterns::slices_permuted,
+    patterns::sparse,   patterns::truncated,      patterns::fitted,  patterns::region,
 };
 
-constexpr void (*clues[])(const decoded_pair&, explanation&) = {
-    patterns::note_copy,
-    patterns::note_reinterpretation,
-    patterns::note_rotation,
-    patterns::note_underflow,
+/// A later clue is more specific, and may replace the guesses of an earlier one.
+constexpr patterns::clue* clues[] = {
+    patterns::note_choices, patterns::note_dependence,       patterns::note_rotation,
+    patterns::note_copy,    patterns::note_reinterpretation, patterns::note_underflow,
 };
 
-void add_extremes(const decoded_pair& pair, explanation& how) {
-  std::int64_t worst = 0;
-  for (std::int64_t i = 1; i < pair.size; ++i) {
-    if (std::abs(pair.error_at(i)) > std::abs(pair.error_at(worst))) worst = i;
-  }
-  const double wrong = std::min(8 * pair.noise, 0.99 * std::abs(pair.error_at(worst)));
-  // Outside the pattern's own box, a large error is noise or inherited.
-  const auto bound = [&](const char* key, const dims& otherwise) {
-    return how.evidence.contains(key) ? dims(std::get<std::vector<std::int64_t>>(how.evidence.at(key))) : otherwise;
-  };
-  const dims begin = bound("begin", pair.origin), end = bound("end", pair.whole.shape);
-  const auto is_bad = [&](std::int64_t i) {
-    if (std::abs(pair.error_at(i)) <= wrong) return false;
-    const dims index = pair.index_of(i);
-    for (int axis = 0; axis < index.size(); ++axis) {
-      if (index[axis] < begin[axis] || index[axis] >= end[axis]) return false;
-    }
-    return true;
-  };
-  std::int64_t first = 0;
-  while (first < worst && !is_bad(first)) ++first;
-  add_position(how, "worst", pair, worst);
-  if (how.evidence.contains("first")) return;
-  add_position(how, "first", pair, first);
-  how.measured.push_back(formatted("The first bad element is {}.", element_text(pair, first)));
-  if (worst != first && (how.pattern == "diffuse" || how.pattern == "region"))
-    how.measured.push_back(formatted("The worst is {}.", element_text(pair, worst)));
-}
-
-/// For differences that are lost in the floats that a decoded pair holds, or that a verdict would let pass.
-explanation describe_slight(const decoded_pair& pair) {
-  const differences found = find_differences(pair.part());
-  explanation how{found.count * 8 <= pair.size || found.count == 1 ? "sparse" : "diffuse"};
-  how.evidence["count"] = found.count;
-  how.measured.push_back(formatted("The values differ in {} of {}.", found.count, counted(pair.size, "element")));
+/// For differences that are lost in a double, or between two spellings of a mask.
+explanation describe_slight(const failed_pair& pair) {
+  const differences found = find_differences(pair.values);
+  const bool are_few = found.count * 8 <= pair.size || found.count == 1;
+  explanation how{are_few ? "sparse" : "diffuse", {}, {}, {{"count", found.count}}};
+  say(how, "The values differ in {} of {}.", found.count, counted(pair.size, "element"));
   if (found.count == 0) return how;
-  how.measured.push_back(formatted("The first is {}.", element_text(pair, found.first)));
+  say(how, "The first is {}.", element_text(pair, found.first));
   add_position(how, "first", pair, found.first);
   return how;
 }
 
-explanation find_pattern(const decoded_pair& pair) {
-  if (pair.error == 0 && pair.nonfinite_errors == 0) return describe_slight(pair);
+explanation find_pattern(const failed_pair& pair) {
   for (const auto test : pattern_tests) {
     if (std::optional<explanation> how = test(pair)) return *how;
   }
@@ -99,14 +62,16 @@ loaded_tensor on_host(const tensor_view& tensor, stream on) {
 
 }  // namespace
 
-explanation explain(const decoded_pair& pair) {
+explanation explain(const failed_pair& pair) {
+  if (pair.error() == 0 && pair.nonfinite_errors == 0) return describe_slight(pair);
   explanation how = find_pattern(pair);
   for (const auto clue : clues) clue(pair, how);
-  if (pair.error > 0 && pair.nonfinite_errors == 0) add_extremes(pair, how);
-  if (pair.is_cropped()) {
-    how.measured.push_back(formatted("The tensor is large, so this describes its worst part: {} from {}.",
-                                     to_string(pair.shape), to_string(pair.origin)));
-  }
+  if (pair.nonfinite_errors > 0) return how;
+  if (!how.evidence.contains("first")) add_first(how, pair, {});
+  const std::int64_t worst = pair.worst.front().flat;
+  add_position(how, "worst", pair, worst);
+  if (how.evidence["worst"] != how.evidence["first"] && (how.pattern == "diffuse" || how.pattern == "region"))
+    say(how, "The worst is {}.", element_text(pair, worst));
   return how;
 }
 
@@ -115,14 +80,11 @@ explanation explain(const decoded_pair& pair) {
 namespace kernelscope {
 
 explanation explain(const tensor_view& reference, const tensor_view& run, stream on) {
-  if (reference.shape() != run.shape()) {
-    return {
-        "mismatch",
-        {formatted("The reference is {} and the run is {}.", to_string(reference.shape()), to_string(run.shape()))}};
-  }
-  if (reference.size() == 0) fail("explain", "the tensors of shape {} have no elements", to_string(run.shape()));
+  const std::string ours = to_string(reference.shape()), theirs = to_string(run.shape());
+  if (ours != theirs) return {"mismatch", {formatted("The reference is {} and the run is {}.", ours, theirs)}};
+  if (reference.size() == 0) fail("explain", "the tensors of shape {} have no elements", ours);
   const loaded_tensor x = diagnose::on_host(reference, on), y = diagnose::on_host(run, on);
-  return diagnose::explain(diagnose::decoded_pair(x.view, y.view, {}));
+  return diagnose::explain(diagnose::failed_pair(x.view, y.view, {}));
 }
 
 }  // namespace kernelscope

@@ -1,7 +1,5 @@
 #include "diff/explain/finding.hpp"
 
-#include "core/format.hpp"
-#include "diff/explain/explain.hpp"
 #include "diff/explain/wording.hpp"
 #include "diff/measure/summaries.hpp"
 
@@ -36,8 +34,7 @@ void locate_origin(const tensor_pair& pair, diff_fault& fault) {
   const std::vector<std::int64_t> numbers(ranks.begin(), ranks.end());
   if (ranks.size() == 1) fault.rank = ranks.front();
   fault.evidence["ranks"] = numbers;
-  fault.measured.push_back(
-      formatted("The wrong part comes from rank{} {}.", ranks.size() == 1 ? "" : "s", index_ranges(numbers)));
+  say(fault, "The wrong part comes from rank{} {}.", ranks.size() == 1 ? "" : "s", index_ranges(numbers));
 }
 
 }  // namespace
@@ -46,10 +43,10 @@ diff_fault examine(const std::vector<tensor_pair>& pairs, std::int64_t position,
                    const exclusion& excluded) {
   const tensor_pair& pair = pairs[position];
   const pair_values values = read_valid(pair);
-  const decoded_pair held(values.reference.view, values.run.view,
-                          {noise, excluded, earlier_of_same_size(pairs, position, values.run.view.size())});
+  const failed_pair held(values.reference.view, values.run.view,
+                         {noise, excluded, earlier_of_same_size(pairs, position, values.run.view.size())});
   diff_fault fault{explain(held), pair.run_name, position};
-  fault.map = make_heat_map(held);
+  fault.map = held.map;
   locate_origin(pair, fault);
   return fault;
 }

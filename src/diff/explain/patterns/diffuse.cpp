@@ -1,74 +1,87 @@
-#include "core/format.hpp"
 #include "diff/explain/patterns/patterns.hpp"
-#include "diff/explain/wording.hpp"
 
 namespace kernelscope::diagnose::patterns {
 namespace {
 
+/// With fewer slices, or fewer elements in each, a trend or a correlation may be chance.
+constexpr std::int64_t least_slices = 8, least_elements = 16;
+
 /// Says so if the first or last slice is spared, or if the error grows or fades along an axis.
-void describe_trend(const decoded_pair& pair, const slicing& cut, explanation& how) {
-  if (cut.length < 8 || pair.size / cut.length < 16) return;
-  std::vector<double> levels(cut.length);
-  for (std::int64_t i = 0; i < pair.size; ++i) levels[cut.slice_of(i)] += std::pow(pair.error_at(i), 2);
-  for (double& level : levels)
-    level = std::sqrt(level * static_cast<double>(cut.length) / static_cast<double>(pair.size));
-  const std::int64_t quarter = cut.length / 4;
-  double early = 0, late = 0;
-  for (std::int64_t i = 0; i < quarter; ++i) {
-    early += levels[i] / static_cast<double>(quarter);
-    late += levels[cut.length - 1 - i] / static_cast<double>(quarter);
+void describe_trend(const failed_pair& pair, const std::string& noun, const std::vector<moments>& slices,
+                    explanation& how) {
+  constexpr double least_change = 2.5, spared_share = 0.2, larger = 1.3, massive = 8;
+  moments early, late;
+  for (std::size_t i = 0; i < slices.size() / 4; ++i) {
+    early += slices[i];
+    late += slices[slices.size() - 1 - i];
   }
-  const std::string noun = slice_noun(pair, cut);
-  const auto spared = [&](double level) { return level < 2 * pair.noise && level < 0.2 * pair.error; };
-  if (spared(levels.front())) {
-    how.measured.push_back(formatted("The first {} is right.", noun));
-    how.guesses.emplace_back(
-        "If those are tokens: the first has no rotation and attends only to itself, so check the "
-        "rotary embedding and the attention scores.");
-  } else if (spared(levels.back()) && early > 2 * late) {
-    how.measured.push_back(formatted("The last {} is right.", noun));
-    how.guesses.emplace_back(
-        "If those are tokens: only the last has nothing after it to see, so check the causal mask.");
+  const double right = std::min(2 * pair.noise, spared_share * pair.error());
+  if (slices.front().count > 0 && slices.front().level() < right) {
+    say(how, "The first {} is right.", noun);
+    how.evidence["spared"] = "first";
+    // Attention averages all rows but the first, so that is larger. But any error is small beside massive values.
+    if (const double size = pair.row_scales.front() / pair.scale.typical(); size > larger && size < massive)
+      how.guesses = {"If those are tokens: the first attends only to itself, so check the attention scores' scale."};
+  } else if (slices.back().count > 0 && slices.back().level() < right && early.level() > late.level()) {
+    say(how, "The last {} is right.", noun);
+    how.evidence["spared"] = "last";
+    how.guesses = {"If those are tokens: only the last has nothing after it to see, so check the causal mask."};
   }
-  if (std::max(early, late) > 2.5 * std::min(early, late)) {
-    how.measured.push_back(formatted(
-        "The error goes from {:.2g} in the first quarter of the {}s to {:.2g} in the last.", early, noun, late));
+  if (std::max(early.level(), late.level()) <= least_change * std::min(early.level(), late.level())) return;
+  say(how, "The error goes from {:.2g} in the first quarter of the {}s to {:.2g} in the last.", early.level(), noun,
+      late.level());
+}
+
+/// Noise that is added is independent of the reference. Terms that a sum has lost are independent of the run.
+void describe_independence(const std::tuple<double, double, double>& products, double count, explanation& how) {
+  // A share of a cosine that is as good as none, and the least log of the odds on lost terms against added noise.
+  constexpr double independent = 0.3, least_log_odds = 2.5;
+  // Of the squared reference: one term in 200, nearly all terms, and the rounding of operands to four bits.
+  constexpr double least_share = 0.005, most_share = 0.95, coarsest_rounding = 0.05;
+  const auto [xx, xd, dd] = products;
+  const double yy = xx + 2 * xd + dd, share = dd / xx, chance = 3 / std::sqrt(count);
+  const double with_reference = xd / std::sqrt(xx * dd), with_run = (xd + dd) / std::sqrt(yy * dd);
+  if (share > least_share && share < most_share &&
+      count * (squared(with_reference) - squared(with_run)) > 2 * least_log_odds && with_reference < 0 &&
+      std::abs(with_run) < std::max(chance, -independent * with_reference)) {
+    say(how, "With rows scaled alike, the error's cosine is {:.2f} with the reference, and only {:.2f} with the run.",
+        with_reference, with_run);
+    how.evidence["missing_share"] = share;
+    how.guesses = {formatted("A sum lacks about {:.2g}% of its terms: check its last tile and splits.", 100 * share)};
+  } else if (share < coarsest_rounding && std::abs(with_reference) < std::max(chance, std::sqrt(share) / 2)) {
+    how.guesses = {"Noise like this comes from an accumulator, weights or other operands in a coarser format."};
   }
 }
 
 }  // namespace
 
-explanation diffuse(const decoded_pair& pair) {
-  double products = 0, x_squares = 0, y_squares = 0;
-  for (std::int64_t i = 0; i < pair.size; ++i) {
-    // The scale without the element's own value, which would damp the signal and not the error. Outliers are capped.
-    const double own = static_cast<double>(pair.x[i]) * pair.weight[i];
-    const double weight = pair.weight[i] / std::sqrt(std::max(1 - own * own, 0.05));
-    const double x = pair.x[i] * weight, y = pair.y[i] * weight;
-    products += x * y;
-    x_squares += x * x;
-    y_squares += y * y;
+explanation diffuse(const failed_pair& pair) {
+  // A correlation nearer to 1 says nothing that the error does not, and one nearer to 0 is as good as none.
+  constexpr double worth_saying = 0.99, unrelated = 0.2;
+  const auto [x, y, xx, yy, xy, scaled] = total(pair, [](const element& each) {
+    // An element's weight depends on the reference, and would bias a cosine. Its row's scale hardly does.
+    const double a = each.x, b = each.y, inverse = 1 / static_cast<double>(each.row_scale);
+    const double s = a * inverse, d = (b - a) * inverse;
+    return std::tuple{a, b, a * a, b * b, a * b, std::tuple{s * s, s * d, d * d}};
+  });
+  const double count = pair.all.count, spread = (xx - x * x / count) * (yy - y * y / count);
+  const double correlation = spread > 0 ? std::clamp((xy - x * y / count) / std::sqrt(spread), -1.0, 1.0) : 0;
+  const double worst_share = sum_over(pair.worst, moments::of).ee / pair.all.ee;
+  const bool is_spread = worst_share < 0.5 || pair.size < least_elements * std::ssize(pair.worst);
+  explanation how{"diffuse", {}, {}, {{"correlation", correlation}}};
+  say(how, "The error is {}, and no move, factor or offset explains it.", is_spread ? "spread out" : "concentrated");
+  if (count < least_elements || !is_floating(pair.run.type())) return how;
+  if (spread > 0 && correlation < worth_saying) {
+    say(how, "The run's correlation with the reference is {:.2f}, and its size is {:.3g} times the reference's.",
+        correlation, std::sqrt(yy / xx));
   }
-  const double correlation = products == 0 ? 0 : products / std::sqrt(x_squares * y_squares);
-  explanation how{"diffuse"};
-  how.measured.emplace_back("The error is spread out, and no move, factor or offset explains it.");
-  how.evidence["correlation"] = correlation;
-  if (pair.size >= 16 && correlation < 0.99) {
-    how.measured.push_back(
-        formatted("The run's correlation with the reference is {:.2f}, and its size is {:.3g} times "
-                  "the reference's.",
-                  correlation, x_squares > 0 ? std::sqrt(y_squares / x_squares) : INFINITY));
-    // The share of a sum's independent terms that is kept is both the squared correlation and the gain.
-    const double kept = correlation * correlation;
-    if (std::abs(correlation) < 0.2) {
-      how.guesses.emplace_back("The two are unrelated: check the inputs, the weights and their layout.");
-    } else if (std::abs(products / x_squares - kept) < 0.1 * (1 - kept)) {
-      how.guesses.push_back(
-          formatted("A sum that lacks about {:.0f}% of its terms would look like this.", 100 * (1 - kept)));
-    }
-  }
-  for (const slicing& cut : pair.slicings()) {
-    if (cut.inner > 1 && cut.axis != slicing::no_axis) describe_trend(pair, cut, how);
+  if (is_spread) describe_independence(scaled, count, how);
+  if (spread > 0 && std::abs(correlation) < unrelated)
+    how.guesses = {"The two are unrelated: check the inputs, the weights and their layout."};
+  for (std::size_t i = 0; i < pair.cuts.size(); ++i) {
+    const slicing& cut = pair.cuts[i];
+    if (cut.inner == 1 || cut.axis == slicing::no_axis || cut.length < least_slices) continue;
+    if (pair.size / cut.length >= least_elements) describe_trend(pair, slice_noun(pair, cut), pair.slices[i], how);
   }
   return how;
 }

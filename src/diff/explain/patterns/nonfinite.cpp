@@ -1,75 +1,64 @@
-#include <limits>
-
-#include "core/format.hpp"
-#include "core/text.hpp"
-#include "diff/explain/box.hpp"
 #include "diff/explain/patterns/patterns.hpp"
-#include "diff/explain/wording.hpp"
 
 namespace kernelscope::diagnose::patterns {
 namespace {
 
-double largest_finite(dtype type) { return decode(type, detail::largest_finite_code(info(type))); }
-
 /// If size alone decides which elements broke, the reference shows at what size.
-void guess_overflow(const decoded_pair& pair, double smallest_broken, double largest_whole, explanation& how) {
-  if (smallest_broken < largest_whole * (1 - 6 * pair.noise) || smallest_broken == 0) return;
-  how.evidence["threshold"] = smallest_broken;
-  how.measured.push_back(formatted(
-      "They are the largest elements: in the reference, those of magnitude {:.4g} or more.", smallest_broken));
+void note_overflow(const failed_pair& pair, double broken, double whole, explanation& how) {
+  // The run's own values decided, and they differ from the reference's by the noise.
+  const double nearly = 1 - std::min(6 * pair.noise, 0.25);
+  if (whole <= 0 || broken < whole * nearly) return;
+  how.evidence["threshold"] = broken;
+  say(how, "In the reference their magnitude is {:.4g} or more, and the others' {:.4g} or less.", broken, whole);
   const dtype type = pair.run.type();
-  if (is_floating(type) && smallest_broken > 0.97 * largest_finite(type)) {
-    how.guesses.push_back(
-        formatted("The true values do not fit {}, which ends at {:.5g}: use a wider dtype or rescale.", info(type).name,
-                  largest_finite(type)));
-  } else {
-    how.guesses.push_back(formatted("An intermediate overflows: in f16, one that is about {:.3g} times the result.",
-                                    largest_finite(dtype::f16) / smallest_broken));
-  }
+  const double end = largest_value(type), ratio = largest_value(dtype::f16) / broken;
+  how.guesses.clear();
+  if (broken < nearly * end) return guess(how, "An intermediate overflows: in f16, {:.3g} times the result.", ratio);
+  guess(how, "The true values do not fit {}, which ends at {:.5g}: widen it or rescale.", info(type).name, end);
+}
+
+/// A factor in the finite values says more of the cause than the NaN do.
+void note_factor(const failed_pair& pair, explanation& how) {
+  constexpr double tolerance = 0.02;
+  const std::optional<group_fit> fit = fit_groups(pair);
+  if (!fit || !fit->is_gain || fit->groups > 1 || fit->values.lowest == 0) return;
+  const double factor = fit->values.lowest;
+  say(how, "Where both are finite, the run is the reference times {:.4g}.", factor);
+  how.evidence["factor"] = factor;
+  if (std::abs(factor / 2 - 1) < tolerance)
+    how.guesses = {"e4m3fnuz codes that are read as e4m3fn come out twice as large, and the largest as NaN."};
+  if (std::abs(factor * 2 - 1) < tolerance)
+    how.guesses = {"e4m3fn codes that are read as e4m3fnuz come out half as large, and -0 as NaN."};
 }
 
 }  // namespace
 
-std::optional<explanation> nonfinite(const decoded_pair& pair) {
+std::optional<explanation> nonfinite(const failed_pair& pair) {
   if (pair.nonfinite_errors == 0) return std::nullopt;
-  std::vector<bool> broken(pair.size);
-  std::int64_t nans = 0, infinities = 0, lost = 0, first = -1;
-  double smallest_broken = std::numeric_limits<double>::max(), largest_whole = 0;
-  for (std::int64_t i = 0; i < pair.size; ++i) {
-    largest_whole = std::max(largest_whole, std::abs(pair.x[i]) / pair.part().prescale);
-    if (pair.x[i] != 0 || pair.y[i] != 0 || pair.part().excluded.holds(i)) continue;
-    const double x = pair.reference_at(i), y = pair.run_at(i);
-    if (classify_element(x, y) != element_kind::nonfinite_error) continue;
-    broken[i] = true;
-    if (first < 0) first = i;
-    ++(std::isnan(y) ? nans : std::isinf(y) ? infinities : lost);
-    if (std::isfinite(x)) smallest_broken = std::min(smallest_broken, std::abs(x));
-  }
-  if (first < 0) return std::nullopt;
-
+  const auto is_broken = [](const element& each) { return each.kind == element_kind::nonfinite_error; };
+  const extent where = locate(pair, is_broken);
+  const auto [nans, infs, after_nan, broken, whole] = total(pair, [&](const element& each) {
+    const double x = is_broken(each) ? std::abs(pair.reference_at(each.flat)) : NAN;
+    const double y = is_broken(each) ? pair.run_at(each.flat) : 0;
+    const bool follows_nan = std::isnan(y) && each.flat > 0 && std::isnan(pair.run_at(each.flat - 1));
+    return std::tuple{one_if(std::isnan(y)), one_if(std::isinf(y)), one_if(follows_nan), span_if(std::isfinite(x), x),
+                      span_if(true, std::abs(each.x))};
+  });
+  const std::int64_t lost = where.count - nans - infs, first = where.places.lowest;
   explanation how{"nonfinite"};
-  explanation bounds;
-  const std::string where = describe(enclose(pair, [&](std::int64_t i) { return broken[i]; }), pair, bounds);
-  how.evidence = {{"nan_count", nans},
-                  {"inf_count", infinities},
-                  {"begin", bounds.evidence["begin"]},
-                  {"end", bounds.evidence["end"]}};
-  if (nans + infinities > 0) {
-    how.measured.push_back(
-        formatted("The run has {} NaN and {} inf that the reference lacks, within {}.", nans, infinities, where));
-  }
-  if (lost > 0) {
-    how.measured.push_back(formatted("The run is finite at {} where the reference is not.", counted(lost, "element")));
-    how.guesses.emplace_back("If those are -inf, a mask is missing or misplaced.");
-  }
-  how.measured.push_back(formatted("The first is {}.", element_text(pair, first)));
+  how.evidence = {{"nan_count", nans}, {"inf_count", infs}, {"begin", where.begin}, {"end", where.end}};
+  const std::string part = box_text(pair, where.around);
+  if (lost < where.count)
+    say(how, "The run has {} NaN and {} inf that the reference lacks, within {}.", nans, infs, part);
+  if (lost > 0) say(how, "The run is finite at {} where the reference is not.", counted(lost, "element"));
+  say(how, "The first is {}.", element_text(pair, first));
   add_position(how, "first", pair, first);
-  if (lost == 0 && largest_whole > 0) guess_overflow(pair, smallest_broken, largest_whole, how);
-  if (nans > 0 && how.guesses.empty()) {
-    how.guesses.emplace_back(
-        "NaN comes from inf - inf, inf / inf, 0 / 0 or memory that was never set: check a softmax "
-        "for its maximum and for rows that are all masked, and a norm for its epsilon.");
-  }
+  if (lost > 0 && pair.reference_at(first) == -INFINITY) how.guesses = {"A mask is missing or misplaced."};
+  // A softmax or a norm spoils all the elements that it sums over, so its NaN lie side by side.
+  if (after_nan * 4 > nans * 3)
+    how.guesses = {"Check a softmax for its maximum and for rows that are all masked, and a norm for its epsilon."};
+  if (lost == 0 && broken.highest > 0) note_overflow(pair, broken.lowest, whole.highest / pair.values.prescale, how);
+  note_factor(pair, how);
   return how;
 }
 

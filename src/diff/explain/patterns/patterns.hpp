@@ -1,35 +1,42 @@
 #pragma once
 
-#include <optional>
+#include "core/text.hpp"
+#include "diff/explain/wording.hpp"
 
-#include "diff/explain/decoded_pair.hpp"
-#include "kernelscope/diff.hpp"
-
-// A pattern is a file here, a declaration below, and a row in the list in diff/explain/explain.cpp.
+// A pattern is a file here, a declaration below, and a row in the list in diff/explain/explain.cpp. Whatever it puts in
+// `measured` or `evidence` must hold for the whole tensor, or say that it is of a sample.
 
 namespace kernelscope::diagnose::patterns {
 
-// Each gives an explanation if its pattern leaves only noise behind.
-std::optional<explanation> poisoned(const decoded_pair& pair);
-std::optional<explanation> nonfinite(const decoded_pair& pair);
-std::optional<explanation> unwritten(const decoded_pair& pair);
-std::optional<explanation> clamped(const decoded_pair& pair);
-std::optional<explanation> scaled(const decoded_pair& pair);
-std::optional<explanation> transposed(const decoded_pair& pair);
-std::optional<explanation> shifted(const decoded_pair& pair);
-std::optional<explanation> axes_permuted(const decoded_pair& pair);
-std::optional<explanation> slices_permuted(const decoded_pair& pair);
-std::optional<explanation> sparse(const decoded_pair& pair);
-std::optional<explanation> scaled_in_parts(const decoded_pair& pair);
-std::optional<explanation> region(const decoded_pair& pair);
-std::optional<explanation> offset(const decoded_pair& pair);
-/// What is left when no other fits.
-explanation diffuse(const decoded_pair& pair);
+/// Gives an explanation if its pattern fits.
+using test = std::optional<explanation>(const failed_pair& pair);
+test poisoned, nonfinite, flushed, unwritten, clamped, axes_reordered, shifted, slices_permuted, sparse, fitted, region,
+    truncated;
 
-// Each adds to an explanation of any pattern, if it finds what it looks for.
-void note_copy(const decoded_pair& pair, explanation& how);
-void note_reinterpretation(const decoded_pair& pair, explanation& how);
-void note_rotation(const decoded_pair& pair, explanation& how);
-void note_underflow(const decoded_pair& pair, explanation& how);
+/// What is left when no other fits.
+explanation diffuse(const failed_pair& pair);
+
+/// Adds to an explanation, if it finds what it looks for.
+using clue = void(const failed_pair& pair, explanation& how);
+clue note_choices, note_dependence, note_rotation, note_copy, note_reinterpretation, note_underflow;
+
+/// A gain or an offset for each of some groups of elements, by least squares.
+struct group_fit {
+  bool is_gain = true;
+  /// The groups are the slices of a cut, or blocks of these rows and columns, or else the whole tensor is one.
+  std::optional<slicing> cut;
+  std::int64_t rows = 0, columns = 0, groups = 1;
+  span_of<double> values;
+  /// The groups whose gain or offset stands out of the residual.
+  std::vector<std::int64_t> off;
+  double residual = 0;
+};
+
+/// The coarsest groups whose gains or offsets explain the error, unless finer ones explain it much better.
+std::optional<group_fit> fit_groups(const failed_pair& pair);
+
+/// If run element `i` is reference element `source(i)`, the error that this leaves. A negative source leaves it out.
+std::optional<double> residual_of_move(const failed_pair& pair,
+                                       const std::function<std::int64_t(std::int64_t)>& source);
 
 }  // namespace kernelscope::diagnose::patterns

@@ -1,12 +1,9 @@
-#include "core/format.hpp"
 #include "diff/explain/patterns/patterns.hpp"
 
 // Bytes that were written as one dtype and read as another.
 
 namespace kernelscope::diagnose::patterns {
 namespace {
-
-constexpr std::int64_t samples = 256;
 
 struct misreading {
   dtype written, read;
@@ -25,7 +22,7 @@ constexpr misreading misreadings[] = {
 std::optional<double> restored(const layout& run, misreading mistake, std::int64_t i) {
   const int written = info(mistake.written).bits, read = info(mistake.read).bits;
   const auto code = [&](std::int64_t at) {
-    return run.type == mistake.read ? run.code_at(at) : encode(mistake.read, decode(run.type, run.code_at(at)));
+    return run.type == mistake.read ? run.code_at(at) : encode(mistake.read, value_at(run, at));
   };
   if (written == read) return decode(mistake.written, code(i));
   if (written < read) return decode(mistake.written, code(i / 2) >> (i % 2 * written) & detail::low_bits(written));
@@ -35,25 +32,27 @@ std::optional<double> restored(const layout& run, misreading mistake, std::int64
 
 }  // namespace
 
-void note_reinterpretation(const decoded_pair& pair, explanation& how) {
-  const operands& whole = pair.whole;
-  if (whole.size < 8 || (pair.error < 0.3 && pair.nonfinite_errors == 0)) return;
+void note_reinterpretation(const failed_pair& pair, explanation& how) {
+  constexpr std::int64_t least_size = 8;
+  constexpr double least_error = 0.3, most_error_left = 0.1;
+  if (pair.size < least_size || (pair.error() < least_error && pair.nonfinite_errors == 0)) return;
   for (const misreading mistake : misreadings) {
     const double rounding = is_floating(mistake.written) ? std::ldexp(1.0, -info(mistake.written).mantissa_bits) : 0;
-    std::int64_t tried = 0, restored_well = 0, right_anyway = 0;
-    for (const std::int64_t i : scattered(whole.size, samples)) {
-      const double x = decode(whole.reference.type, whole.reference.code_at(i));
-      const std::optional<double> y = restored(whole.run, mistake, i);
-      if (!y || x == 0 || !std::isfinite(x)) continue;
-      const double size = pair.is_cropped() ? std::abs(x) : 1 / (pair.weight[i] * whole.prescale);
-      const double allowed = std::min(4 * pair.noise, 0.1) * size + rounding * std::abs(x);
-      ++tried;
-      restored_well += std::abs(*y - x) <= allowed ? 1 : 0;
-      right_anyway += std::abs(decode(whole.run.type, whole.run.code_at(i)) - x) <= allowed ? 1 : 0;
-    }
-    if (tried < 4 || restored_well * 10 < tried * 9 || right_anyway * 10 > tried * 8) continue;
+    const auto term = [&](const element& each) {
+      const double x = pair.reference_at(each.flat);
+      const std::optional<double> y = restored(pair.values.run, mistake, each.flat);
+      const bool tried = y && x != 0 && std::isfinite(x) && each.kind != element_kind::masked;
+      const double size = each.is_ordinary() ? 1 / (each.weight * pair.values.prescale) : std::abs(x);
+      const double allowed = std::min(pair.clearly_wrong(), most_error_left) * size + rounding * std::abs(x);
+      return std::tuple{one_if(tried), one_if(tried && std::abs(*y - x) <= allowed),
+                        one_if(tried && std::abs(pair.run_at(each.flat) - x) <= allowed)};
+    };
+    const auto fits = [](auto tried, auto restored_well, auto right_anyway) {
+      return tried >= 4 && restored_well * 20 >= tried * 19 && right_anyway * 5 <= tried * 4;
+    };
+    if (!confirm(pair, term, fits)) continue;
     const char *written = info(mistake.written).name, *read = info(mistake.read).name;
-    how.measured.push_back(formatted("The run's values are the reference's bytes in {}, read as {}.", written, read));
+    say(how, "The run's values are the reference's bytes in {}, read as {}.", written, read);
     how.guesses = {"A pointer cast, or the dtype given for this tensor, is wrong."};
     how.evidence.insert({{"written_as", written}, {"read_as", read}});
     return;

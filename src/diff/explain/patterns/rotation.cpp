@@ -1,5 +1,3 @@
-#include "backend/cpu/decode.hpp"
-#include "core/format.hpp"
 #include "diff/explain/patterns/patterns.hpp"
 
 // A rotary embedding turns pairs of elements, and so keeps their lengths. Which lengths two tensors share shows which
@@ -8,82 +6,88 @@
 namespace kernelscope::diagnose::patterns {
 namespace {
 
-constexpr std::int64_t sampled_heads = 256;
-constexpr std::size_t inputs_tried = 4;
+/// Fewer groups than `least_groups` may keep their lengths by chance. A group counts by its share of the error.
+constexpr std::int64_t sampled_elements = 16384, least_groups = 16, shortest_head = 8, longest_head = 256;
 
-enum class grouping { half_split, interleaved, whole_head };
+/// A slight turn is not far above the noise, but nor can it be taken for unrelated values.
+bool is_slight(const failed_pair& pair) { return std::abs(pair.worst.front().error) < 0.4; }
 
-/// How far the groups' lengths differ, as a share of how far their elements do. Near 0.7 for unrelated errors.
-double length_change(const decoded_pair& pair, const std::vector<float>& a, const std::vector<float>& b,
-                     std::int64_t head, grouping groups) {
-  const std::int64_t members = groups == grouping::whole_head ? head : 2;
-  double lengths = 0, elements = 0;
-  for (const std::int64_t sample : scattered(pair.size / head, sampled_heads)) {
-    const double weight = pair.weight[sample * head];
+enum grouping { half_split, interleaved, whole_head };
+constexpr const char* names[] = {"half-split", "interleaved"};
+
+/// Whether the groups' lengths differ far less than their elements do. The ratio is near 0.7 for added noise, and near
+/// 0.45 for unrelated values.
+bool keeps(const failed_pair& pair, const layout& a, const layout& b, std::int64_t head, grouping groups) {
+  const std::int64_t members = groups == whole_head ? head : 2;
+  double lengths = 0, elements = 0, concentration = 0;
+  for (const std::int64_t sample : scattered(pair.size / head, sampled_elements / head)) {
+    const double weight = pair.values.prescale / pair.row_scales[sample * head / pair.values.columns];
     for (std::int64_t group = 0; group < head / members; ++group) {
-      double a_squares = 0, b_squares = 0;
+      double a_squares = 0, b_squares = 0, distance = 0;
       for (std::int64_t member = 0; member < members; ++member) {
-        const std::int64_t i =
-            sample * head + (groups == grouping::half_split ? group + member * head / 2 : group * members + member);
-        a_squares += std::pow(a[i] * weight, 2);
-        b_squares += std::pow(b[i] * weight, 2);
-        elements += std::pow((a[i] - b[i]) * weight, 2);
+        const std::int64_t i = groups == half_split ? group + member * head / 2 : group * members + member;
+        const double x = value_at(a, sample * head + i) * weight, y = value_at(b, sample * head + i) * weight;
+        a_squares += x * x;
+        b_squares += y * y;
+        distance += squared(x - y);
       }
-      lengths += std::pow(std::sqrt(a_squares) - std::sqrt(b_squares), 2) * static_cast<double>(members) / 2;
+      elements += distance;
+      concentration += squared(distance);
+      lengths += squared(std::sqrt(a_squares) - std::sqrt(b_squares)) * static_cast<double>(members) / 2;
     }
   }
-  return elements > 0 ? std::sqrt(lengths / elements) : 1;
+  if (squared(elements) < least_groups * concentration) return false;
+  return lengths < squared(is_slight(pair) && groups != whole_head ? 0.4 : 0.2) * elements;
 }
 
-bool keeps(const decoded_pair& pair, const std::vector<float>& a, const std::vector<float>& b, std::int64_t head,
-           grouping groups) {
-  return length_change(pair, a, b, head, groups) < 0.2;
+void add_rotation(const failed_pair& pair, std::int64_t head, const char* kind, const char* cause, explanation& how) {
+  // Slow frequencies and early positions hardly turn, which makes no region. Whole heads or rows that are spared do.
+  const bool some_heads = how.evidence.contains("heads") && std::get<std::int64_t>(how.evidence["head"]) % head == 0;
+  const bool some_rows = how.evidence.contains("onset") && !is_slight(pair);
+  if (how.pattern == "region" && !some_heads && !some_rows) how = diffuse(pair);
+  how.evidence.insert({{"rotation", kind}, {"head", head}});
+  if (how.pattern == "diffuse") how.guesses = {formatted("A rotary embedding {}.", cause)};
 }
-
-const char* name_of(grouping groups) { return groups == grouping::half_split ? "half-split" : "interleaved"; }
 
 /// The tensor that was rotated tells which side follows which convention.
-bool compare_with_input(const decoded_pair& pair, std::int64_t head, explanation& how) {
-  std::vector<float> input(pair.size);
-  for (std::size_t i = 0; i < std::min(pair.context.earlier.size(), inputs_tried) && !pair.is_cropped(); ++i) {
-    const earlier_tensor& earlier = pair.context.earlier[i];
-    const loaded_tensor loaded = earlier.read();
-    cpu::decode(collapse(loaded.view), 0, pair.size, input.data());
-    for (const auto& [reference, run] : {std::pair{grouping::half_split, grouping::interleaved},
-                                         std::pair{grouping::interleaved, grouping::half_split}}) {
-      if (!keeps(pair, input, pair.x, head, reference) || !keeps(pair, input, pair.y, head, run)) continue;
-      how.measured.push_back(
-          formatted("Both are rotations of {} in heads of {}: the reference turns {} pairs, and the "
-                    "run {} ones.",
-                    earlier.name, head, name_of(reference), name_of(run)));
-      how.guesses = {"The rotary embedding follows the other convention: change it, or permute the Q and K weights."};
-      how.evidence.emplace("rotation", name_of(run));
-      return true;
+void compare_with_input(const failed_pair& pair, std::int64_t head, explanation& how) {
+  constexpr std::size_t inputs_tried = 4;
+  const layout &x = pair.values.reference, &y = pair.values.run;
+  for (std::size_t i = 0; i < std::min(pair.earlier.size(), inputs_tried); ++i) {
+    const loaded_tensor loaded = pair.earlier[i].read();
+    const layout input = collapse(loaded.view);
+    for (const auto& [theirs, ours] : {std::pair{half_split, interleaved}, std::pair{interleaved, half_split}}) {
+      if (!keeps(pair, input, x, head, theirs) || !keeps(pair, input, y, head, ours)) continue;
+      add_rotation(pair, head, names[ours], "follows the other convention: change it, or permute Q and K", how);
+      return say(how, "In a sample, the reference turns {} pairs of {}, and the run {} ones, in heads of {}.",
+                 names[theirs], pair.earlier[i].name, names[ours], head);
     }
   }
-  return false;
+  // A norm keeps the length of a whole row, whatever goes into it.
+  if (head == pair.width && pair.cuts.size() <= 2) return;
+  how.evidence.emplace("head", head);
+  say(how, "In a sample, each group of {} columns has the right length, but not its pairs.", head);
+  how.guesses = {"A rotary embedding may turn interleaved pairs on one side and half-split pairs on the other."};
 }
 
 }  // namespace
 
-void note_rotation(const decoded_pair& pair, explanation& how) {
-  if ((how.pattern != "diffuse" && how.pattern != "region") || pair.shape.empty() || pair.size < 256) return;
-  for (std::int64_t head = 8; head <= 256; head += 8) {
-    if (pair.shape[pair.shape.size() - 1] % head != 0) continue;
-    for (const grouping groups : {grouping::half_split, grouping::interleaved}) {
-      if (!keeps(pair, pair.x, pair.y, head, groups)) continue;
-      how.measured.push_back(formatted("The run is the reference with its {} pairs turned{}.", name_of(groups),
-                                       groups == grouping::half_split ? formatted(", in heads of {}", head) : ""));
-      how.guesses = {"A rotary embedding has the wrong angle: check the position, the base and the sign of the sine."};
-      how.evidence.emplace("rotation", "angle");
-      return;
+void note_rotation(const failed_pair& pair, explanation& how) {
+  if ((how.pattern != "diffuse" && how.pattern != "region") || !is_floating(pair.run.type())) return;
+  const layout &x = pair.values.reference, &y = pair.values.run;
+  for (std::int64_t head = shortest_head; head <= longest_head; head += shortest_head) {
+    if (pair.width % head != 0) continue;
+    const bool halves = keeps(pair, x, y, head, half_split), neighbours = keeps(pair, x, y, head, interleaved);
+    // An error in the smallest values alone keeps the length of any group.
+    if ((halves && neighbours) || how.evidence.contains("flushed_count")) return;
+    if (halves || neighbours) {
+      add_rotation(pair, head, "angle", "has the wrong positions, or frequencies of the wrong base, sign or dtype",
+                   how);
+      if (neighbours && !how.evidence.contains("heads")) how.evidence.erase("head");
+      return say(how, "In a sample, the run keeps the length of the reference's {}, as a rotation does.",
+                 halves ? formatted("half-split pairs in heads of {}", head) : "interleaved pairs");
     }
-    if (!keeps(pair, pair.x, pair.y, head, grouping::whole_head)) continue;
-    how.evidence["head"] = head;
-    if (compare_with_input(pair, head, how)) return;
-    how.measured.push_back(formatted("Each group of {} columns has the right length, but its pairs do not.", head));
-    how.guesses = {"A rotary embedding may turn interleaved pairs on one side and half-split pairs on the other."};
-    return;
+    if (keeps(pair, x, y, head, whole_head)) return compare_with_input(pair, head, how);
   }
 }
 

@@ -1,68 +1,61 @@
-#include <functional>
-
-#include "core/format.hpp"
-#include "core/text.hpp"
-#include "diff/explain/box.hpp"
 #include "diff/explain/patterns/patterns.hpp"
-#include "diff/explain/wording.hpp"
+#include "diff/measure/quantile.hpp"
 
 namespace kernelscope::diagnose::patterns {
 namespace {
 
-constexpr std::int64_t a_few = 12;
-/// How far the largest error stands above those that are left, for a few elements and for a larger share.
-constexpr float few_stand_out = 2, many_stand_out = 12;
+/// So many errors are few in any tensor of eight times the size. In a larger one, so is a fiftieth of the elements.
+constexpr std::int64_t a_few = 12, share_of_small = 8, share_of_large = 50;
+/// How far wrong elements stand above the others, if they are many and if they are few.
+constexpr double gap = 3, stands_out = 2;
 
-/// The error above which elements stand out, if no more than `most` do and the rest is noise.
-std::optional<float> find_threshold(const decoded_pair& pair, std::vector<float>& errors, std::int64_t most,
-                                    float margin) {
-  std::nth_element(errors.begin(), errors.begin() + most, errors.end(), std::greater());
-  const float next = errors[most], top = *std::max_element(errors.begin(), errors.begin() + most);
-  double squares = 0;
-  for (std::int64_t i = most; i < pair.size; ++i) squares += static_cast<double>(errors[i]) * errors[i];
-  if (top <= margin * next || !pair.is_noise(std::sqrt(squares / static_cast<double>(pair.size)))) return std::nullopt;
-  return std::min(std::max(next * few_stand_out, static_cast<float>(6 * pair.noise)), top * 0.99F);
-}
-
-bool fills_a_box(const decoded_pair& pair, const std::vector<std::int64_t>& wrong) {
-  if (std::ssize(wrong) < 8) return false;
-  const box part = enclose(pair, [&](std::int64_t i) { return std::ranges::binary_search(wrong, i); });
-  std::int64_t volume = 0;
-  for (std::int64_t i = 0; i < pair.size; ++i) volume += part.holds(i) ? 1 : 0;
-  return std::ssize(wrong) * 3 >= volume &&
-         pair.slicings().size() + (wrong.back() - wrong.front() < 2 * std::ssize(wrong)) > 1;
+std::optional<double> find_threshold(const failed_pair& pair) {
+  const std::int64_t few = std::clamp<std::int64_t>(pair.size / share_of_small, 1, a_few);
+  const std::int64_t most = std::max(few, pair.size / share_of_large);
+  if (few >= std::ssize(pair.worst)) return std::nullopt;
+  const double top = std::abs(pair.worst.front().error), next = std::abs(pair.worst[few].error);
+  std::vector<double> errors;
+  for (const element& each : pair.sample) errors.push_back(std::abs(each.error));
+  const double threshold = std::max(pair.clearly_wrong(), gap * quantile(errors, 1 - 1.0 * most / pair.size));
+  // Most of the errors that pass it must do so by far, as the tail of noise does not.
+  const auto term = [&](const element& each) {
+    return std::tuple{one_if(std::abs(each.error) > threshold), one_if(std::abs(each.error) > gap * threshold)};
+  };
+  if (confirm(pair, term, [&](auto above, auto far) { return far > 0 && 3 * far >= 2 * above; })) return threshold;
+  // Among few elements, the largest are far apart by chance.
+  if (top <= (few < a_few ? 2 : 1) * stands_out * next) return std::nullopt;
+  return next == 0 ? 0 : std::min(std::max(next * stands_out, 6 * pair.noise), top * 0.99);
 }
 
 }  // namespace
 
-std::optional<explanation> sparse(const decoded_pair& pair) {
-  constexpr std::size_t most_shown = 4;
-  if (pair.size < 4) return std::nullopt;
-  std::vector<float> errors(pair.size);
-  for (std::int64_t i = 0; i < pair.size; ++i) errors[i] = std::abs(pair.error_at(i));
-  const bool small = pair.size < 8 * a_few;
-  auto threshold = find_threshold(pair, errors, small ? std::max<std::int64_t>(pair.size / 8, 1) : a_few,
-                                  small ? 2 * few_stand_out : few_stand_out);
-  if (!threshold && pair.size > 50 * a_few) threshold = find_threshold(pair, errors, pair.size / 50, many_stand_out);
+std::optional<explanation> sparse(const failed_pair& pair) {
+  constexpr std::int64_t least_size = 4, least_box = 8, reach = 16, most_shown = 4;
+  const std::optional<double> threshold = pair.size < least_size ? std::nullopt : find_threshold(pair);
   if (!threshold) return std::nullopt;
+  const auto is_wrong = [&](const element& each) { return std::abs(each.error) > *threshold; };
+  const auto of_rest = [&](const element& each) {
+    return std::tuple{is_wrong(each) ? moments{} : moments::of(each), span_if(!is_wrong(each), std::abs(each.error))};
+  };
+  const extent wrong = locate(pair, is_wrong);
+  if (wrong.count > std::max(a_few, pair.size / share_of_large)) return std::nullopt;
+  // Elements that fill a box are no strays, and nor are the worst of a wrong row.
+  if (wrong.count == 0 || (wrong.count >= least_box && wrong.count * 3 >= wrong.volume)) return std::nullopt;
+  const auto [rest, sizes] = total(pair, of_rest);
+  const std::int64_t worst = pair.worst.front().flat;
+  const moments beside = std::get<0>(total(pair, of_rest, {{}, worst - std::min(worst, reach), worst + reach}));
+  if (!pair.is_noise(rest.level()) || beside.level() > 4 * std::max(pair.noise, rest.level())) return std::nullopt;
 
-  std::vector<std::int64_t> wrong;
-  for (std::int64_t i = 0; i < pair.size; ++i) {
-    if (std::abs(pair.error_at(i)) > *threshold) wrong.push_back(i);
-  }
-  if (wrong.empty() || fills_a_box(pair, wrong)) return std::nullopt;
-  explanation how{"sparse"};
-  how.measured.push_back(formatted("{} of {} {} wrong, and the rest is noise.", counted(std::ssize(wrong), "element"),
-                                   pair.size, wrong.size() == 1 ? "is" : "are"));
-  for (std::size_t i = 0; i < std::min(wrong.size(), most_shown); ++i) {
-    how.measured.push_back(formatted("At {}.", element_text(pair, wrong[i])));
-  }
-  how.guesses.emplace_back(
-      "Stray elements suggest a race, a missing barrier or a write out of bounds. If they move "
-      "from run to run, it is a race.");
-  how.evidence["count"] = std::int64_t{std::ssize(wrong)};
-  add_position(how, "first", pair, wrong.front());
-  add_bounds(enclose(pair, [&](std::int64_t i) { return std::ranges::binary_search(wrong, i); }), pair, how);
+  std::string others = "the rest is noise";
+  if (sizes.highest > 2 * pair.clearly_wrong()) others = formatted("the next largest error is {:.2g}", sizes.highest);
+  explanation how{"sparse", {}, {}, {{"count", wrong.count}, {"begin", wrong.begin}, {"end", wrong.end}}};
+  say(how, "{} of {} {} wrong, and {}.", counted(wrong.count, "element"), pair.size, wrong.count == 1 ? "is" : "are",
+      others);
+  for (std::int64_t i = 0; i < std::min(most_shown, std::ssize(pair.worst)) && is_wrong(pair.worst[i]); ++i)
+    say(how, "At {}.", element_text(pair, pair.worst[i].flat));
+  if (is_floating(pair.run.type()) && std::abs(pair.worst.front().error) > pair.clearly_wrong())
+    how.guesses = {"Stray elements suggest a write out of bounds or, if they move from run to run, a race."};
+  add_position(how, "first", pair, wrong.places.lowest);
   return how;
 }
 

@@ -12,6 +12,7 @@ import pytest
 from ml_dtypes import bfloat16
 
 SEEDS = int(os.environ.get("KERNELSCOPE_TEST_SEEDS", "12"))
+NOISE = {"bfloat16": 2.0**-9, "float16": 2.0**-12, "float32": 2.0**-20, "float64": 2.0**-20, "int32": 1e-6}
 NUMBER = r"(-?(?:[\d.]+(?:e[-+]?\d+)?|inf|nan))"
 INDEX = r"(\[[\d, ]*\])"
 
@@ -101,7 +102,7 @@ class Claims:
 
     def __init__(self, x, y, earlier, fault):
         self.x, self.y, self.earlier = (np.asarray(values, np.float64) for values in (x, y, earlier))
-        self.evidence, self.noise = fault["evidence"], max(fault["expected"] or 0, 1e-6)
+        self.evidence, self.noise = fault["evidence"], NOISE[y.dtype.name]
         self.finite = np.isfinite(self.y)
         self.scale = self.local_scale()
         self.error = np.where(self.finite, self.y - self.x, 0) / self.scale
@@ -450,7 +451,7 @@ def random_pair(name, rng):
 def test_every_measured_line_holds(diff, name):
     for seed in range(SEEDS):
         x, y, earlier = random_pair(name, np.random.default_rng([seed, *name.encode()]))
-        fault = diff({"earlier": earlier, "x": x}, {"earlier": earlier, "x": y})["first_fault"]
+        fault = diff({"earlier": earlier, "x": x}, {"earlier": earlier, "x": y}, "--exact")["first_fault"]
         if fault is None or fault["pattern"] == "mismatch":
             continue
         claims = Claims(x, y, earlier, fault)

@@ -9,7 +9,7 @@ constexpr std::int64_t least_slices = 8, least_elements = 16;
 /// Says so if the first or last slice is spared, or if the error grows or fades along an axis.
 void describe_trend(const failed_pair& pair, const std::string& noun, const std::vector<moments>& slices,
                     explanation& how) {
-  constexpr double least_change = 2.5, spared_share = 0.2, larger = 1.3, massive = 8;
+  constexpr double least_change = 2.5, spared_share = 0.2, larger = 1.1, massive = 8;
   moments early, late;
   for (std::size_t i = 0; i < slices.size() / 4; ++i) {
     early += slices[i];
@@ -22,6 +22,8 @@ void describe_trend(const failed_pair& pair, const std::string& noun, const std:
     // Attention averages all rows but the first, so that is larger. But any error is small beside massive values.
     if (const double size = pair.row_scales.front() / pair.scale.typical(); size > larger && size < massive)
       how.guesses = {"If those are tokens: the first attends only to itself, so check the attention scores' scale."};
+    if (late.level() > least_change * early.level())
+      how.guesses = {"If those are tokens: an error that grows with the position suggests wrong rotary frequencies."};
   } else if (slices.back().count > 0 && slices.back().level() < right && early.level() > late.level()) {
     say(how, "The last {} is right.", noun);
     how.evidence["spared"] = "last";

@@ -24,10 +24,12 @@ std::pair<double, double> fit_one(const moments& sums, bool is_gain) {
   return {gain, gain == 0 ? sums.ee : std::clamp(left / squared(gain), 0.0, sums.ee)};
 }
 
-bool leaves_little(const failed_pair& pair, double left, double error, bool is_one_group = false) {
+bool leaves_little(const failed_pair& pair, const group_fit& fit, double left, double error) {
   if (left > most_residual) return false;
-  if (pair.is_noise(left)) return left < (is_one_group ? left_by_one : left_by_many) * error;
-  return !is_one_group && left < left_roughly * std::min(error, 1.0);
+  if (pair.is_noise(left)) return left < (fit.groups == 1 ? left_by_one : left_by_many) * error;
+  // The values of a column are often much alike, and then any error is roughly the same all along it.
+  const bool per_column = fit.cut && fit.cut->inner == 1;
+  return fit.groups > 1 && left * (per_column ? 2 : 1) < left_roughly * std::min(error, 1.0);
 }
 
 std::optional<group_fit> fit_all(const failed_pair& pair, const std::vector<moments>& groups, group_fit fit) {
@@ -50,14 +52,14 @@ std::optional<group_fit> fit_all(const failed_pair& pair, const std::vector<mome
     off_level = std::max(off_level, groups[i].level());
   }
   if (fit.groups > 1 && (fit.off.empty() || root_mean(off_left, off.count) > left_by_many * off.level())) return {};
-  if (leaves_little(pair, fit.residual, pair.error(), fit.groups == 1)) return fit;
+  if (leaves_little(pair, fit, fit.residual, pair.error())) return fit;
   // One wrong channel hardly moves the error of the tensor. It must then be the worst that the tensor has.
   const auto is_worse = [&](const moments& slice) { return slice.count >= least_group && slice.level() > off_level; };
   for (const std::vector<moments>& slices : pair.slices) {
     if (std::ranges::any_of(slices, is_worse)) return std::nullopt;
   }
   if (fit.groups == 1 || off_level < 2 * pair.noise || !pair.is_noise(fit.residual)) return std::nullopt;
-  return leaves_little(pair, root_mean(off_left, off.count), off.level()) ? std::optional(fit) : std::nullopt;
+  return leaves_little(pair, fit, root_mean(off_left, off.count), off.level()) ? std::optional(fit) : std::nullopt;
 }
 
 /// The blocks that hold some of the worst elements are tried first, and all the others only if those fit.
@@ -65,7 +67,7 @@ std::optional<group_fit> fit_blocks(const failed_pair& pair, std::int64_t rows, 
   constexpr std::int64_t blocks_tried = 8, elements_tried = 64;
   const std::int64_t height = pair.size / pair.width, across = ceil_div(pair.width, columns);
   const std::int64_t count = ceil_div(height, rows) * across;
-  if (rows >= 2 * height || columns >= pair.width || rows * columns == 1 || count > most_blocks) return std::nullopt;
+  if (rows >= 2 * height || columns >= pair.width || count > most_blocks) return std::nullopt;
   moments tried;
   double left = 0;
   for (const std::int64_t rank : scattered(std::ssize(pair.worst), blocks_tried)) {
@@ -78,14 +80,15 @@ std::optional<group_fit> fit_blocks(const failed_pair& pair, std::int64_t rows, 
     tried += block;
     left += fit_one(block, is_gain).second;
   }
-  if (!leaves_little(pair, root_mean(left, tried.count), tried.level())) return std::nullopt;
+  const group_fit fit{is_gain, {}, rows, columns, count};
+  if (!leaves_little(pair, fit, root_mean(left, tried.count), tried.level())) return std::nullopt;
   const auto add = [&](std::vector<moments>& blocks, const strip& elements) {
     for (const element& each : elements) {
       if (!each.is_ordinary()) continue;
       blocks[each.flat / pair.width / rows * across + each.flat % pair.width / columns] += moments::of(each);
     }
   };
-  return fit_all(pair, sweep(pair, {}, std::vector<moments>(count), count, add), {is_gain, {}, rows, columns});
+  return fit_all(pair, sweep(pair, {}, std::vector<moments>(count), count, add), fit);
 }
 
 }  // namespace

@@ -138,6 +138,16 @@ void note_onset(const box::side& side, double level, explanation& how) {
   how.guesses = {formatted("If those are tokens: check a window or a chunk of {}, and what crosses its edge.", onset)};
 }
 
+/// Whether scattered columns are slightly wrong in all but the first rows, as some frequencies of a rotary table are.
+bool is_drift(const failed_pair& pair, const box& part, const extent& inside) {
+  constexpr double slight = 0.15;
+  if (part.sides.empty() || pair.cuts.size() != 2 || part.sides.back().cut.inner > 1) return false;
+  const std::vector<bool>& columns = part.sides.back().chosen;
+  const bool has_gaps = std::ranges::count(columns, true) < inside.end.back() - inside.begin.back();
+  const bool grows = inside.slices[0].front().level() < pair.noise && inside.slices[0].back().level() > pair.noise;
+  return has_gaps && common_edge(columns) == 1 && grows && inside.all.level() < slight;
+}
+
 }  // namespace
 
 std::optional<explanation> region(const failed_pair& pair) {
@@ -161,7 +171,7 @@ std::optional<explanation> region(const failed_pair& pair) {
     const moments own = each.is_ordinary() ? moments::of(each) : moments{};
     return where.holds(each.flat) ? std::tuple{own, moments{}} : std::tuple{moments{}, own};
   });
-  if (elsewhere.count == 0) return std::nullopt;
+  if (elsewhere.count == 0 || is_drift(pair, part, inside)) return std::nullopt;
   const double level = there.level();
   explanation how{"region", {}, {}, {{"begin", inside.begin}, {"end", inside.end}}};
   say(how, "The error lies in {}: {:.2g} there, and {:.2g} elsewhere.", box_text(pair, part), level, elsewhere.level());

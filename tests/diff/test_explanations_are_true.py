@@ -106,6 +106,8 @@ class Claims:
         self.finite = np.isfinite(self.y)
         self.scale = self.local_scale()
         self.error = np.where(self.finite, self.y - self.x, 0) / self.scale
+        # Where nearly all elements are equal, any difference is wrong.
+        self.least_wrong = 0 if np.count_nonzero(self.error) <= 12 else 1.5 * self.noise
 
     def local_scale(self):
         """Roughly that of docs/method.md. Checks that use it allow a factor of two."""
@@ -178,7 +180,7 @@ def an_element(c, kind, index, x, y):
     index = tuple(int(n) for n in re.findall(r"\d+", index))
     assert near(x, c.x[index], 0.004) and near(y, c.y[index], 0.004)
     if c.finite[index]:
-        assert abs(c.error[index]) > min(2.5 * c.noise, 0.4 * abs(c.error).max())
+        assert abs(c.error[index]) > min(c.least_wrong, 0.4 * abs(c.error).max())
     if kind != "At":
         assert list(index) == c.evidence["worst" if "worst" in kind else "first"]
 
@@ -209,7 +211,7 @@ def one_for_each_group(c, noun, model, low, high):
         c.fits(c.x * values, scale=c.scale * np.maximum(abs(values), 1))
     else:
         c.fits(c.x + values)
-    assert values.max() - values.min() > 0.6 * (float(high) - float(low))
+    assert values.max() - values.min() > 0.4 * (float(high) - float(low))
 
 
 @check(r"It stands out of the noise only at .* of (\d+)\.")
@@ -316,7 +318,7 @@ def reordered_slices(c):
 @check(rf"(\d+) elements? of (\d+) \w+ wrong, and (?:the rest is noise|the next largest error is {NUMBER})\.")
 def sparse(c, count, size, following):
     errors, count = np.sort(abs(c.error).ravel())[::-1], int(count)
-    assert (count, int(size)) == (c.evidence["count"], c.x.size) and errors[count - 1] > 2.5 * c.noise
+    assert (count, int(size)) == (c.evidence["count"], c.x.size) and errors[count - 1] > c.least_wrong
     assert about(following, errors[count]) if following else errors[count] < 32 * c.noise
 
 

@@ -28,7 +28,7 @@ bool leaves_little(const failed_pair& pair, const group_fit& fit, double left, d
   if (left > most_residual) return false;
   if (pair.is_noise(left)) return left < (fit.groups == 1 ? left_by_one : left_by_many) * error;
   // The values of a column are often much alike, and then any error is roughly the same all along it.
-  const bool per_column = fit.cut && fit.cut->inner == 1;
+  const bool per_column = fit.cut ? fit.cut->inner == 1 : fit.columns == 1;
   return fit.groups > 1 && left * (per_column ? 2 : 1) < left_roughly * std::min(error, 1.0);
 }
 
@@ -67,6 +67,8 @@ std::optional<group_fit> fit_blocks(const failed_pair& pair, std::int64_t rows, 
   constexpr std::int64_t blocks_tried = 8, elements_tried = 64;
   const std::int64_t height = pair.size / pair.width, across = ceil_div(pair.width, columns);
   const std::int64_t count = ceil_div(height, rows) * across;
+  // A few runs down each column would fit any error that changes slowly.
+  if (columns == 1 && 4 * rows > height) return std::nullopt;
   if (rows >= 2 * height || columns >= pair.width || count > most_blocks) return std::nullopt;
   moments tried;
   double left = 0;

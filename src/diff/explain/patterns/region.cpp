@@ -144,7 +144,7 @@ bool is_drift(const failed_pair& pair, const box& part, const extent& inside) {
   if (part.sides.empty() || pair.cuts.size() != 2 || part.sides.back().cut.inner > 1) return false;
   const std::vector<bool>& columns = part.sides.back().chosen;
   const bool has_gaps = std::ranges::count(columns, true) < inside.end.back() - inside.begin.back();
-  const bool grows = inside.slices[0].front().level() < pair.noise && inside.slices[0].back().level() > pair.noise;
+  const bool grows = inside.slices[0].front().level() < pair.noise && inside.slices[0].back().count > 0;
   return has_gaps && common_edge(columns) == 1 && grows && inside.all.level() < slight;
 }
 

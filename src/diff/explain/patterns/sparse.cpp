@@ -24,7 +24,9 @@ std::optional<double> find_threshold(const failed_pair& pair) {
   if (confirm(pair, term, [&](auto above, auto far) { return far > 0 && 3 * far >= 2 * above; })) return threshold;
   // Among few elements, the largest are far apart by chance.
   if (top <= (few < a_few ? 2 : 1) * stands_out * next) return std::nullopt;
-  return next == 0 ? 0 : std::min(std::max(next * stands_out, 6 * pair.noise), top * 0.99);
+  if (next == 0) return 0;
+  if (top < gap * pair.noise) return std::nullopt;
+  return std::min(std::max(next * stands_out, 2 * gap * pair.noise), top * 0.99);
 }
 
 }  // namespace

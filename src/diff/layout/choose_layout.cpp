@@ -35,7 +35,7 @@ outcome decide(const std::vector<layout_option>& options, const tally& votes) {
   if (!options[own].match.clearly_beats(popular->match)) {
     return {usual, popular->match.agrees() ? basis::values : basis::role};
   }
-  const bool alone = votes.size() == 2 && support >= 2 && votes_for(options[own]) == 1;
+  const bool alone = support >= 2 && votes_for(options[own]) <= 1 && votes.size() == 1 + votes_for(options[own]);
   return alone ? outcome{usual, basis::role, own} : outcome{own, basis::values};
 }
 

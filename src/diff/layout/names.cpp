@@ -77,6 +77,7 @@ std::string normalised(std::string_view name) {
 std::vector<std::string> part_names(const std::string& fused) {
   std::vector<std::string> names;
   for (const auto& [whole, parts] : fused_words) {
+    if (fused.find(whole) == std::string::npos) continue;
     const std::size_t place = fused.rfind(' ' + std::string(whole) + ' ');
     if (place == std::string::npos) continue;
     for (const std::string_view part : parts) {

@@ -9,7 +9,7 @@ namespace {
 /// Numbers of samples. The last is for tensors that are mostly one value.
 constexpr std::int64_t first_look = 24, second_look = 128, sparse_look = 2048;
 /// A first look is off by about 0.07, so related tensors rarely exceed this and unrelated ones mostly do.
-constexpr double hopeless_distance = 0.58;
+constexpr double hopeless_distance = 0.54;
 /// With fewer elements than this away from the median, chance agreement is too likely.
 constexpr std::size_t telling_count = 8;
 /// Differences under this share of the value are ignored. Otherwise, in a tensor whose mean dwarfs its spread, rounding
@@ -38,9 +38,9 @@ std::vector<sample> take_samples(const lazy_tensor& first, const lazy_tensor& se
 
 sampled_distance measure(const std::vector<sample>& samples) {
   std::vector<double> finite;
-  finite.reserve(samples.size());
+  finite.reserve(first_look);
   for (const sample& one : samples) {
-    if (std::isfinite(one.first)) finite.push_back(one.first);
+    if (std::isfinite(one.first) && std::ssize(finite) < first_look) finite.push_back(one.first);
   }
   const double centre = finite.size() > telling_count ? median(finite) : 0;
 

@@ -157,11 +157,11 @@ void tensor_index::assign_roles() {
       const std::size_t position = family.layer_position(set->ordered);
       const bool in_sequence = set->ordered && family.numbers[position].count > 1;
       tensor.layer = std::exchange(numbers[position], -1);
-      for (const std::int64_t number : numbers) role += formatted(" {}", number);
+      for (const std::int64_t number : numbers) role += ' ' + std::to_string(number);
       layer_visit& visit = visits[role];
       const bool is_reused = in_sequence && visit.layer == tensor.layer;
       visit = {tensor.layer, is_reused ? visit.use + 1 : 0, is_reused ? visit.turn : tensor.occurrence};
-      role += formatted("/{}", is_stepped ? tensor.occurrence : visit.use);
+      role += '/' + std::to_string(is_stepped ? tensor.occurrence : visit.use);
       if (!is_stepped) tensor.turn = visit.turn;
       const bool is_unnamed = in_sequence && family.numbers_tensors(family.numbers[position]);
       if (in_sequence && !is_unnamed) last_named = index;

@@ -20,7 +20,7 @@ std::vector<std::string> repeats(const matching& state, std::size_t which) {
   name_map<std::int64_t> seen;
   for (const entry& tensor : state.side(which).entries) {
     result.push_back(by_step ? formatted("\n{} {}", tensor.step.value_or(-1), tensor.occurrence)
-                             : formatted("\n{}", seen[tensor.stem]++));
+                             : '\n' + std::to_string(seen[tensor.stem]++));
   }
   return result;
 }

@@ -41,7 +41,7 @@ void mark_copies(matching& state) {
     for (std::size_t index = 0; index < state.size(which); ++index) {
       if (state.is_free(which, index)) free_sizes.insert(state.at(which, index).size());
     }
-    std::unordered_map<std::uint64_t, indices> originals;
+    std::unordered_map<std::uint64_t, indices> originals(free_sizes.empty() ? 0 : state.size(which));
     for (std::size_t index = 0; index < state.size(which); ++index) {
       const entry& tensor = state.at(which, index);
       if (!tensor.has_values() || state.is_ignored(which, index) || !free_sizes.contains(tensor.size())) continue;

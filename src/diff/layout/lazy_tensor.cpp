@@ -90,19 +90,21 @@ loaded_tensor reshape(const loaded_tensor& tensor, const dims& shape) {
 }  // namespace
 
 const layout& open_tensors::open(const stored_tensor& tensor) {
+  // Samples come from one tensor or from two in turn, so this saves nearly every search.
+  std::swap(recent_[0], recent_[1]);
+  if (recent_[0] != nullptr && recent_[0]->first == &tensor) return recent_[0]->second.elements;
   auto found = entries_.find(&tensor);
   if (found == entries_.end()) {
     loaded_tensor loaded = tensor.read();
     bytes_ += loaded.view.size_bytes();
     found = entries_.emplace(&tensor, entry{std::move(loaded.owner), collapse(loaded.view)}).first;
   }
+  recent_[0] = &*found;
   return found->second.elements;
 }
 
 void open_tensors::trim() {
-  if (bytes_ <= most_open_bytes && entries_.size() <= most_open_tensors) return;
-  entries_.clear();
-  bytes_ = 0;
+  if (bytes_ > most_open_bytes || entries_.size() > most_open_tensors) *this = {};
 }
 
 struct lazy_tensor::node {

@@ -25,6 +25,7 @@ class open_tensors {
     layout elements;
   };
   std::unordered_map<const stored_tensor*, entry> entries_;
+  std::pair<const stored_tensor* const, entry>* recent_[2] = {};
   std::int64_t bytes_ = 0;
 };
 

@@ -24,10 +24,10 @@ constexpr double untelling_distance = 0.01;
 /// About what f16 gives.
 constexpr double least_noise = 2e-4;
 
-/// Three keys, each the size and the signs of 20 differences between samples. Rounding to bf16 flips one sign in a
+/// Three keys, each the size and the signs of 24 differences between samples. Rounding to bf16 flips one sign in a
 /// hundred, and one key that is intact is enough.
 std::array<std::uint64_t, 3> fingerprint(const entry& tensor, open_tensors& files) {
-  constexpr int key_bits = 20;
+  constexpr int key_bits = 24;
   const lazy_tensor values(tensor.first());
   std::array<std::uint64_t, 3> keys{};
   double previous = 0;

@@ -27,7 +27,8 @@ std::optional<std::size_t> first_in_order(const std::vector<unit>& units, const 
     balance += undone.clearly_beats(as_held) - as_held.clearly_beats(undone);
     if (!first && undone.clearly_beats(as_held)) first = index;
   }
-  return layers.size() > 1 && balance >= 0 ? first : std::nullopt;
+  // Tokens that a fault has moved stay so in all later layers.
+  return layers.size() > 1 && balance >= 0 && (!order.of_rows || first == role[0]) ? first : std::nullopt;
 }
 
 }  // namespace
@@ -44,25 +45,28 @@ void adopt_conventions(matching& state, const std::vector<unit>& units, std::vec
       if (chosen[index].chosen && !chosen[index].channels && units[index].has_values())
         roles[units[index].role()].push_back(index);
     }
-    std::map<std::size_t, indices> candidates;
+    std::vector<std::pair<std::size_t, indices>> candidates;
     std::set<std::size_t> others;
     for (const auto& [name, role] : roles) {
       const auto first = first_in_order(units, role, order, distance);
-      if (first) candidates[*first] = role;
+      if (first) candidates.emplace_back(*first, role);
       if (!first) others.insert(role.begin(), role.end());
     }
+    std::ranges::sort(candidates, {}, [&](const auto& one) { return units[one.first].reference.position(); });
+    const auto size_of = [&](std::size_t number) { return units[candidates[number].first].reference.copies[0].size(); };
     for (const auto& [first, role] : candidates) {
-      std::vector<double> after;
-      for (auto next = others.upper_bound(first); next != others.end() && after.size() < following_tensors; ++next) {
-        after.push_back(distance(*next, {}).distance);
+      std::optional<double> after;
+      auto next = others.upper_bound(first);
+      for (std::size_t seen = 0; seen < following_tensors && next != others.end(); ++seen) {
+        after = std::max(after.value_or(0), distance(*next++, {}).distance);
       }
       const double limit = std::clamp(noise_growth * distance(first, order).distance, close_distance, related_distance);
-      // Two roles that share an order from the start are the factors of a product, as Q and K are, and no order
-      // changes that. An error after them has another cause.
-      const bool are_factors = candidates.size() == 2 && first == role[0] && !order.of_rows;
-      // Tokens that a fault has moved stay so in all later layers.
-      if (order.of_rows && first != role[0]) continue;
-      if (after.empty() || (std::ranges::max(after) > limit && !are_factors)) continue;
+      // The first two roles that share an order may be Q and K, whose product no order changes. Then an error after
+      // them has another cause. Two of one size, before a gross error, may as well be one tensor at two stages.
+      const bool are_factors = candidates.size() / 2 == 1 && first == role[0] && !order.of_rows &&
+                               (first == candidates[0].first || first == candidates[1].first) &&
+                               (size_of(0) != size_of(1) || after < related_distance);
+      if (!after || (after > limit && !are_factors)) continue;
       for (const std::size_t index : role) chosen[index] = {chosen[index].chosen, &order};
       state.notes.push_back(formatted(
           "{} and its like in other layers hold each group of {} channels in another order. That is taken for the "

@@ -8,8 +8,8 @@ namespace kernelscope::diagnose::match {
 namespace {
 
 constexpr std::int64_t most_samples = 1 << 16;
-/// A correlation over fewer elements is mostly chance.
-constexpr std::size_t fewest_samples = 32;
+/// A correlation over fewer elements, or a weaker one, is mostly chance.
+constexpr double fewest_samples = 32, least_correlation = 0.3;
 /// Heads differ in how much they amplify rounding, but not by this much.
 constexpr double wrong_shard_factor = 5;
 
@@ -106,18 +106,17 @@ std::vector<int> summand_at_fault(const lazy_tensor& reference, const std::vecto
   }
   if (!broken.empty()) return broken;
   if (blank.size() == 1) return blank;
-  if (positions.size() < fewest_samples) return {};
+  if (static_cast<double>(positions.size()) < fewest_samples) return {};
 
   std::vector<double> error(positions.size());
   std::ranges::transform(sum, expected, error.begin(), std::minus());
-  std::vector<std::pair<double, int>> scores;
-  scores.reserve(terms.size());
-  for (const lazy_tensor& term : terms)
-    scores.emplace_back(correlation(error, values_of(term)), term.rank_at(positions[0]));
-  std::ranges::sort(scores, std::greater());
+  std::multiset<std::pair<double, int>, std::greater<>> scores;
+  for (const lazy_tensor& term : terms) scores.emplace(correlation(error, values_of(term)), term.rank_at(positions[0]));
+  const auto [best, rank] = *scores.begin();
   // An error that follows the whole sum, such as a wrong factor, belongs to no one rank.
-  const bool stands_out = scores[0].first > std::max({0.3, 2 * scores[1].first, correlation(error, sum)});
-  return stands_out ? std::vector{scores[0].second} : std::vector<int>();
+  const bool stands_out =
+      best > std::max({least_correlation, 2 * std::next(scores.begin())->first, correlation(error, sum)});
+  return stands_out ? std::vector{rank} : std::vector<int>();
 }
 
 }  // namespace kernelscope::diagnose::match

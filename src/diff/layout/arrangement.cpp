@@ -1,6 +1,5 @@
 #include "diff/layout/arrangement.hpp"
 
-#include <algorithm>
 #include <cmath>
 
 #include "core/format.hpp"

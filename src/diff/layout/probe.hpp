@@ -1,7 +1,5 @@
 #pragma once
 
-#include <algorithm>
-
 #include "diff/layout/arrangement.hpp"
 #include "diff/layout/choose_layout.hpp"
 #include "diff/layout/cuts.hpp"

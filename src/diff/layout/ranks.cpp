@@ -1,7 +1,5 @@
 #include "diff/layout/ranks.hpp"
 
-#include <algorithm>
-
 #include "core/format.hpp"
 #include "kernelscope/kernel/integer.hpp"
 
@@ -63,10 +61,6 @@ std::vector<lazy_tensor> sections_of(const piece& tensor, const spread& how, std
 }
 
 }  // namespace
-
-bool piece::has_equal_shapes() const {
-  return std::ranges::all_of(copies, [&](const lazy_tensor& copy) { return copy.shape() == copies[0].shape(); });
-}
 
 std::vector<int> piece::ranks() const {
   std::vector<int> result(copies.size());

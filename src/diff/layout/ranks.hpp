@@ -1,5 +1,7 @@
 #pragma once
 
+#include <algorithm>
+
 #include "diff/layout/lazy_tensor.hpp"
 #include "diff/layout/tensor_index.hpp"
 
@@ -17,7 +19,9 @@ struct piece {
   int rank_of(std::size_t copy) const { return stored(copy).rank.value_or(0); }
   std::size_t position() const { return static_cast<std::size_t>(source - side->entries.data()); }
   std::vector<int> ranks() const;
-  bool has_equal_shapes() const;
+  bool has_equal_shapes() const {
+    return std::ranges::count(copies, copies[0].shape(), &lazy_tensor::shape) == std::ssize(copies);
+  }
 };
 
 enum class spread_kind : std::uint8_t { replicated, summed, split };

@@ -6,8 +6,7 @@ namespace {
 /// Parts need not be neighbours: a trace by hooks has the activation between the gate and the up projection.
 constexpr std::size_t nearby_parts = 8, parts_behind = 3, longest_scan = 64;
 /// Later layers follow by role.
-constexpr int tries_per_role = 3;
-constexpr std::size_t most_attempts = 2000;
+constexpr int tries_per_role = 3, most_attempts = 2000;
 
 /// A quick test, by widths or by sizes, that the parts add up to the whole when ranks are allowed for.
 bool may_add_up(const matching& state, std::size_t which, const members& entries) {
@@ -113,7 +112,8 @@ void link_fused(matching& state, bool may_be_faulty) {
   for (const std::size_t which : {run_side, reference_side}) {
     if (!state.has_free(1 - which)) continue;
     std::vector<int> tries(state.side(which).roles.size());
-    std::size_t attempts = 0, anchor = 0;
+    std::size_t anchor = 0;
+    int attempts = 0;
     for (std::size_t index = 0; index < state.size(which) && attempts < most_attempts; ++index) {
       anchor = state.partner(which, index).value_or(anchor);
       if (!may_be_fused(state, which, index) || tries[state.at(which, index).role]++ >= tries_per_role) continue;

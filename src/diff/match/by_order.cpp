@@ -26,11 +26,8 @@ indices anchors(const matching& state) {
     if (!state.partner(run_side, index)) continue;
     const auto place = std::ranges::lower_bound(chain, partner_of(index), {}, partner_of);
     if (place != chain.begin()) before[index] = *(place - 1);
-    if (place == chain.end()) {
-      chain.push_back(index);
-    } else if (partner_of(*place) != partner_of(index)) {
-      *place = index;
-    }
+    if (place != chain.end() && partner_of(*place) == partner_of(index)) continue;
+    (place == chain.end() ? chain.emplace_back() : *place) = index;
   }
   for (std::size_t length = chain.size(); length > 1; --length) chain[length - 2] = before[chain[length - 1]];
   return chain;

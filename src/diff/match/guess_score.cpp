@@ -1,6 +1,5 @@
 #include "diff/match/guess_score.hpp"
 
-#include <bit>
 #include <cmath>
 
 #include "core/text.hpp"
@@ -23,10 +22,10 @@ double log_magnitude(const stored_tensor& tensor, open_tensors& files) {
   return sizes.empty() ? std::nan("") : std::log(median(sizes));
 }
 
-std::uint64_t bit_for(std::string_view text) { return std::uint64_t{1} << std::hash<std::string_view>()(text) % 64; }
+std::size_t bit_for(const std::string& text) { return std::hash<std::string>()(text) % word_set().size(); }
 
-double overlap(std::uint64_t a, std::uint64_t b) {
-  return (a & b) == 0 ? 0 : static_cast<double>(std::popcount(a & b)) / std::popcount(a | b);
+double overlap(const word_set& a, const word_set& b) {
+  return (a & b).none() ? 0 : 1.0 * (a & b).count() / (a | b).count();
 }
 
 bool has_layers(const tensor_index& side, const entry& tensor) {
@@ -49,12 +48,13 @@ std::int64_t layer_offset(const matching& state) {
 
 double beyond_shapes(const traits& a, const traits& b) {
   // Shares of what a fitting shape gives. No one of them outweighs the shape.
-  constexpr double initials = 0.3, syllables = 0.4, magnitude = 0.5, layer = 0.4, other_kind_of_type = 0.5;
+  constexpr double initials = 0.3, syllables = 0.4, any_syllable = 0.5, magnitude = 0.5, layer = 0.4, other_type = 0.5;
   double score = initials * overlap(a.initials, b.initials) + syllables * overlap(a.syllables, b.syllables);
-  const double apart = std::abs(a.log_magnitude - b.log_magnitude);
+  if ((a.syllables & b.syllables).any()) score += any_syllable;
+ const double apart = std::abs(a.log_magnitude - b.log_magnitude);
   if (apart < 1) score += magnitude * (1 - apart);
   if (a.layer && b.layer) score += a.layer == b.layer ? layer : -2 * layer;
-  return a.floating == b.floating ? score : score - other_kind_of_type;
+  return a.floating == b.floating ? score : score - other_type;
 }
 
 }  // namespace
@@ -78,8 +78,8 @@ std::vector<traits> traits_of(matching& state, std::size_t which) {
     }
     for (const std::string& word : words_of(normalised(tensor.stem))) {
       if (leading_digits(word) > 0) continue;
-      one.initials |= bit_for(word.substr(0, 1));
-      one.syllables |= bit_for(word.substr(0, 3));
+      one.initials.set(bit_for(word.substr(0, 1)));
+      one.syllables.set(bit_for(word.substr(0, 3)));
     }
   }
   return all;

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <bitset>
+
 #include "diff/match/matching.hpp"
 
 // How well open entries suit each other when their values do not agree, by what a fault tends to leave alone: the
@@ -7,13 +9,15 @@
 
 namespace kernelscope::diagnose::match {
 
+using word_set = std::bitset<256>;
+
 struct traits {
   dims shape;
   /// The elements of one rank's copy over all steps, and the length of its last axis.
   double size = 0, width = 0, ranks = 1;
   double log_magnitude = 0;
   /// A bit for the first letter of each word, and for its first three.
-  std::uint64_t initials = 0, syllables = 0;
+  word_set initials, syllables;
   /// As the reference counts them.
   std::optional<std::int64_t> layer;
   bool floating = true;

@@ -78,10 +78,6 @@ indices matching::open_entries(std::size_t which) const {
   return open;
 }
 
-std::optional<std::size_t> matching::link_of(std::size_t which, std::size_t index) const {
-  return link_of_[which][index] < ignored ? std::optional(link_of_[which][index]) : std::nullopt;
-}
-
 std::optional<std::size_t> matching::partner(std::size_t which, std::size_t index) const {
   const auto found = link_of(which, index);
   return found ? std::optional(links_[*found].entries[1 - which][0]) : std::nullopt;

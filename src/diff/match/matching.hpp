@@ -62,7 +62,9 @@ class matching {
   indices open_entries(std::size_t which) const;
   /// The first entry of its side that holds the same values.
   std::size_t original(std::size_t which, std::size_t index) const { return original_[which][index]; }
-  std::optional<std::size_t> link_of(std::size_t which, std::size_t index) const;
+  std::optional<std::size_t> link_of(std::size_t which, std::size_t index) const {
+    return link_of_[which][index] < ignored ? std::optional(link_of_[which][index]) : std::nullopt;
+  }
   /// The first entry on the other side of an entry's link.
   std::optional<std::size_t> partner(std::size_t which, std::size_t index) const;
   const entry& first_of(const link& joined, std::size_t which) const { return at(which, joined.first(which)); }

@@ -51,7 +51,7 @@ double beyond_shapes(const traits& a, const traits& b) {
   constexpr double initials = 0.3, syllables = 0.4, any_syllable = 0.5, magnitude = 0.5, layer = 0.4, other_type = 0.5;
   double score = initials * overlap(a.initials, b.initials) + syllables * overlap(a.syllables, b.syllables);
   if ((a.syllables & b.syllables).any()) score += any_syllable;
- const double apart = std::abs(a.log_magnitude - b.log_magnitude);
+  const double apart = std::abs(a.log_magnitude - b.log_magnitude);
   if (apart < 1) score += magnitude * (1 - apart);
   if (a.layer && b.layer) score += a.layer == b.layer ? layer : -2 * layer;
   return a.floating == b.floating ? score : score - other_type;

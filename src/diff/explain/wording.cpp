@@ -84,7 +84,7 @@ void add_first(explanation& how, const failed_pair& pair, box within) {
 
 void add_residual(explanation& how, const failed_pair& pair, double residual) {
   how.evidence["residual"] = residual;
-  if (residual > 3 * pair.noise) how.measured.push_back(formatted("That leaves an error of {:.2g}.", residual));
+  if (residual > 3 * pair.noise) say(how, "That leaves an error of {:.2g}.", residual);
 }
 
 std::int64_t common_edge(const std::vector<bool>& chosen) {

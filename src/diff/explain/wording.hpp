@@ -41,6 +41,7 @@ void add_first(explanation& how, const failed_pair& pair, box within);
 /// Adds the error that a pattern leaves to the evidence, and says so if that is more than noise.
 void add_residual(explanation& how, const failed_pair& pair, double residual);
 
+/// Of the flags that are set.
 std::vector<std::int64_t> indices_of(const std::vector<bool>& chosen);
 
 /// The greatest common divisor of the places where chosen slices meet others.

@@ -21,8 +21,8 @@ std::pair<double, double> fit_multiple(const failed_pair& pair, const earlier_te
 
 bool note_multiple(const failed_pair& pair, double most_left, explanation& how) {
   constexpr double tolerance = 0.05;
-  std::vector<double> lefts;
-  for (const earlier_tensor& earlier : pair.earlier) lefts.push_back(fit_multiple(pair, earlier, true).second);
+  std::vector<double> lefts(pair.earlier.size());
+  for (std::size_t i = 0; i < lefts.size(); ++i) lefts[i] = fit_multiple(pair, pair.earlier[i], true).second;
   if (lefts.empty() || std::ranges::min(lefts) >= most_left) return false;
   const earlier_tensor& earlier = pair.earlier[std::ranges::min_element(lefts) - lefts.begin()];
   const auto [factor, left] = fit_multiple(pair, earlier, false);

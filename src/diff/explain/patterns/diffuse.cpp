@@ -21,7 +21,8 @@ void describe_trend(const failed_pair& pair, const std::string& noun, const std:
     how.evidence["spared"] = "first";
     // Attention averages all rows but the first, so that is larger. But any error is small beside massive values.
     if (const double size = pair.row_scales.front() / pair.scale.typical(); size > larger && size < massive)
-      how.guesses = {"If those are tokens: the first attends only to itself, so check the attention scores' scale."};
+      how.guesses = {
+          "If those are tokens, the first attends only to itself: check the scores' scale, and any rotation."};
     if (late.level() > least_change * early.level())
       how.guesses = {"If those are tokens: an error that grows with the position suggests wrong rotary frequencies."};
   } else if (slices.back().count > 0 && slices.back().level() < right && early.level() > late.level()) {

@@ -35,8 +35,8 @@ struct group_fit {
 /// The coarsest groups whose gains or offsets explain the error, unless finer ones explain it much better.
 std::optional<group_fit> fit_groups(const failed_pair& pair);
 
+using index_map = std::function<std::int64_t(std::int64_t)>;
 /// If run element `i` is reference element `source(i)`, the error that this leaves. A negative source leaves it out.
-std::optional<double> residual_of_move(const failed_pair& pair,
-                                       const std::function<std::int64_t(std::int64_t)>& source);
+std::optional<double> residual_of_move(const failed_pair& pair, const index_map& source);
 
 }  // namespace kernelscope::diagnose::patterns

@@ -2,8 +2,7 @@
 
 namespace kernelscope::diagnose::patterns {
 
-std::optional<double> residual_of_move(const failed_pair& pair,
-                                       const std::function<std::int64_t(std::int64_t)>& source) {
+std::optional<double> residual_of_move(const failed_pair& pair, const index_map& source) {
   // The share of the squared error that may be left, and the error that is little for any move.
   constexpr double most_left = 0.2, slight = 0.05;
   const auto term = [&](const element& each) {

@@ -14,8 +14,8 @@ std::optional<double> find_threshold(const failed_pair& pair) {
   const std::int64_t most = std::max(few, pair.size / share_of_large);
   if (few >= std::ssize(pair.worst)) return std::nullopt;
   const double top = std::abs(pair.worst.front().error), next = std::abs(pair.worst[few].error);
-  std::vector<double> errors;
-  for (const element& each : pair.sample) errors.push_back(std::abs(each.error));
+  std::vector<double> errors(pair.sample.size());
+  std::ranges::transform(pair.sample, errors.begin(), [](const element& each) { return std::abs(each.error); });
   const double threshold = std::max(pair.clearly_wrong(), gap * quantile(errors, 1 - 1.0 * most / pair.size));
   // Most of the errors that pass it must do so by far, as the tail of noise does not.
   const auto term = [&](const element& each) {

@@ -18,7 +18,7 @@ void describe_trend(const failed_pair& pair, const std::string& noun, const std:
   const double right = std::min(2 * pair.noise, spared_share * pair.error());
   if (slices.front().count > 0 && slices.front().level() < right) {
     say(how, "The first {} is right.", noun);
-    how.evidence["spared"] = "first";
+    how.evidence.emplace("spared", "first");
     // Attention averages all rows but the first, so that is larger. But any error is small beside massive values.
     if (const double size = pair.row_scales.front() / pair.scale.typical(); size > larger && size < massive)
       how.guesses = {
@@ -27,7 +27,7 @@ void describe_trend(const failed_pair& pair, const std::string& noun, const std:
       how.guesses = {"If those are tokens: an error that grows with the position suggests wrong rotary frequencies."};
   } else if (slices.back().count > 0 && slices.back().level() < right && early.level() > late.level()) {
     say(how, "The last {} is right.", noun);
-    how.evidence["spared"] = "last";
+    how.evidence.emplace("spared", "last");
     how.guesses = {"If those are tokens: only the last has nothing after it to see, so check the causal mask."};
   }
   if (std::max(early.level(), late.level()) <= least_change * std::min(early.level(), late.level())) return;

@@ -15,6 +15,8 @@ namespace {
 constexpr std::size_t longest_scan = 32, most_layers = 6;
 /// Where noise jumps, as at the first rounding, it stays under this share of the error of a fault.
 constexpr double least_reach = 0.1;
+/// The right tensors of a layer are within about this factor of each other in their error.
+constexpr double standing_out = 2;
 constexpr std::size_t most_notes = 8;
 
 /// The nearest links before or after one, among those that are `trusted`.
@@ -98,8 +100,8 @@ struct surroundings {
   }
 
   double noise_limit() const { return std::max(noise_growth * before, least_reach * own); }
-  double noise() const { return std::max({before, after.value_or(0), settled_distance / 2}); }
-  bool stands_out() const { return own > 2 * noise(); }
+  double noise() const { return std::max({before, after.value_or(0), settled_distance / standing_out}); }
+  bool stands_out() const { return own > standing_out * noise(); }
 
   double own, before;
   /// Nothing if no link follows.
@@ -115,7 +117,7 @@ bool are_different_tensors(matching& state, const indices& links, const std::vec
     if (index == links[0] && layer.stands_out() && has_same_source(state, state.links()[index], layer.before))
       return false;
     if (layer.stands_out() && !layer.spreads && (layer.after || links.size() == 1)) {
-      against += layer.own / layer.noise() / 2;
+      against += layer.own / layer.noise() - standing_out;
       furthest = std::max(furthest, layer.own);
     } else if (layer.spreads) {
       agreeing += 2;

@@ -57,6 +57,8 @@ bool has_same_source(matching& state, const link& joined, double noise) {
   constexpr std::int64_t sample_count = 256;
   // Different tensors of one model often have statistics within a few percent of each other.
   constexpr double most_change = 0.015;
+  // Moving all values gives an error of about 1.4.
+  constexpr double least_error = 0.5;
   if (joined.is_fused()) return joined.method == pair_method::values;
   const auto tensors = plainly_arranged(state, joined);
   if (!tensors || tensors->reference.size() < 8) return false;
@@ -75,6 +77,8 @@ bool has_same_source(matching& state, const link& joined, double noise) {
     for (sample& one : undone) one.second = (one.second - b.mean) * factor + a.mean;
     if (measure(undone).distance < tolerance) return true;
   }
+  // Moved values keep their statistics. So do any others beside a few massive ones that stayed in place.
+  if (compare_exactly(tensors->reference.read(), tensors->replicas[0].read()).relative_l2 < least_error) return false;
   const double scale = std::min(tolerance, most_change) * a.stddev;
   return std::abs(a.mean - b.mean) < scale && std::abs(a.stddev - b.stddev) < scale &&
          std::abs(a.min - b.min) < 4 * scale && std::abs(a.max - b.max) < 4 * scale;
@@ -117,7 +121,7 @@ bool are_different_tensors(matching& state, const indices& links, const std::vec
     if (index == links[0] && layer.stands_out() && has_same_source(state, state.links()[index], layer.before))
       return false;
     if (layer.stands_out() && !layer.spreads && (layer.after || links.size() == 1)) {
-      against += layer.own / layer.noise() - standing_out;
+      against += layer.own / layer.noise() / standing_out - 1;
       furthest = std::max(furthest, layer.own);
     } else if (layer.spreads) {
       agreeing += 2;

@@ -166,6 +166,11 @@ def test_any_shape(diff, rng, shape):
     assert fault["evidence"]["first"] == [length - 1 for length in shape]
 
 
+def test_an_edge_is_told_as_its_rows_and_its_columns(diff, x):
+    fault = diff(x, FAULTS["edge"][0](x))["first_fault"]
+    assert fault["measured"][0] == "The run holds zeros in rows 32..44 of 45; and in columns 112..127 of 128."
+
+
 def guesses(fault):
     return " ".join(fault["guesses"])
 

@@ -329,7 +329,8 @@ def region(c, text, inside, outside):
     if (sure == possible).all():
         assert about(inside, c.level(c.error, sure)) and about(outside, c.level(c.error, ~sure))
         c.bounds_are_those_of(sure)
-        assert c.evidence.get("onset", c.evidence["begin"][0]) in c.evidence["begin"]
+    if "onset" in c.evidence:
+        assert re.search(rf"s {c.evidence['onset']}\.\.\d+ of", text)
 
 
 @check(r"It is largest at the start, and fades\.")

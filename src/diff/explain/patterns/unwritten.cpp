@@ -26,8 +26,11 @@ box widen(const failed_pair& pair, box part, const element_test& is_written) {
 
 /// The slices of the box around some lost elements that hold only the fill, along the cut where they hold the most.
 std::optional<box> unwritten_part(const failed_pair& pair, const extent& lost, const element_test& is_written) {
-  const extent written = locate(pair, is_written, lost.around);
-  if (written.count == 0) return lost.around;
+  // A flat range that holds other values too says nothing of the shape.
+  const box around{lost.around.sides};
+  const extent written = locate(pair, is_written, around);
+  if (written.count == 0 || (around.sides.empty() && locate(pair, is_written, lost.around).count == 0))
+    return lost.around;
   std::optional<box> best;
   double most = std::max(least_zeros, lost.count / (2 * most_boxes)) - 1;
   for (std::size_t i = 0; i < pair.cuts.size() && pair.width < pair.size; ++i) {
@@ -39,7 +42,7 @@ std::optional<box> unwritten_part(const failed_pair& pair, const extent& lost, c
     }
     if (covered <= most) continue;
     most = covered;
-    best.emplace(lost.around).set({pair.cuts[i], chosen});
+    best.emplace(around).set({pair.cuts[i], chosen});
   }
   return best;
 }

@@ -25,6 +25,7 @@ std::optional<std::size_t> first_in_order(const std::vector<unit>& units, const 
     if (layers.size() == most_layers || !layers.insert(units[index].run.source->layer).second) continue;
     const sampled_distance as_held = distance(index, {}), undone = distance(index, order);
     balance += undone.clearly_beats(as_held) - as_held.clearly_beats(undone);
+    if (order.of_rows && as_held.clearly_beats(undone)) return std::nullopt;
     if (!first && undone.clearly_beats(as_held)) first = index;
   }
   // Tokens that a fault has moved stay so in all later layers.
@@ -56,7 +57,9 @@ void adopt_conventions(matching& state, const std::vector<unit>& units, std::vec
     const auto size_of = [&](std::size_t number) { return units[candidates[number].first].reference.copies[0].size(); };
     for (const auto& [first, role] : candidates) {
       std::optional<double> after;
-      auto next = others.upper_bound(first);
+      // Of two stages of one tensor, it is the second that something reads.
+      const bool has_second_stage = candidates.size() >= 2 && size_of(0) == size_of(1);
+      auto next = others.upper_bound(has_second_stage ? std::max(first, candidates[1].first) : first);
       for (std::size_t seen = 0; seen < following_tensors && next != others.end(); ++seen) {
         after = std::max(after.value_or(0), distance(*next++, {}).distance);
       }

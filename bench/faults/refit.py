@@ -17,27 +17,16 @@ from pathlib import Path
 TABLE = Path(__file__).parents[2] / "src" / "diff" / "verdict" / "fitted.hpp"
 CONSTANT = re.compile(r"double (\w+) = ([\d.]+);")
 # The values tried for a constant, as multiples of the one it has.
-FACTORS = [2 ** (step / 8) for step in range(-8, 9)]
+FACTORS = [2 ** (step / 12) for step in range(-12, 13)]
 # Users meet far more right runs than the cases hold, and a doubt costs them less than a wrong verdict.
 FALSE_ALARM_COST = 4.0
 DOUBT_COST = 0.5
 # Unseen models have longer tails than any set of cases, so a constant must also do well this many steps either side.
 MARGIN_STEPS = 2
 NEVER = 1e9
-# The values that remove each rule, or make it never apply.
-REMOVED = {
-    "first_of_role": 1.0,
-    "most_role_growth": 1.0,
-    "softmax_growth": 1.0,
-    "spread_share": 0.0,
-    "gain_per_offset": 0.0,
-    "least_step_evenness": 0.0,
-    "least_step_tilt": 0.0,
-    "step_gain_per_offset": 0.0,
-    "least_repeated_share": 0.0,
-    "untraced_growth": 0.0,
-    "choices_per_noise": 0.0,
-}
+# A rule is removed by a factor of 1, a lower bound or an allowance of 0, or else an upper bound that is never reached.
+REMOVED = {"first_of_role": 1.0, "first_spread": 1.0, "most_role_growth": 1.0}
+REMOVED_BY_ZERO = re.compile(r"least_|most_from_|.*(_share|_per_|_growth|_evenness|chance_)")
 
 Constants = dict[str, float]
 
@@ -142,7 +131,8 @@ def main() -> None:
     result = judge(constants)
     if args.action == "ablate":
         for name in constants:
-            print(f"without {name:24}{judge(constants | {name: REMOVED.get(name, NEVER)})}")
+            removed = REMOVED.get(name, 0.0 if REMOVED_BY_ZERO.match(name) else NEVER)
+            print(f"without {name:24}{judge(constants | {name: removed})}")
     else:
         for title, lines in vars(result).items():
             print(*(f"{title}: {line}" for line in lines), sep="\n")

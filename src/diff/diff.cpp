@@ -17,9 +17,9 @@ namespace {
 
 constexpr const char* status_names[] = {"ok", "fault", "inherited", "diverged", "unchecked"};
 constexpr const char* allowance_names[] = {"declared_precision", "weights_dtype", "narrow_grid",     "partial_sums",
-                                           "baseline",           "first_of_role", "amplifying_role", "softmax",
-                                           "uneven_input",       "near_tie",      "choice_order",    "sign_flip",
-                                           "massive_input",      "requantised",   "undecided_step"};
+                                           "baseline",           "first_of_role", "amplifying_role", "uneven_input",
+                                           "near_tie",           "choice_order",  "sign_flip",       "massive_input",
+                                           "activation",         "requantised",   "undecided_step"};
 static_assert(std::size(allowance_names) == static_cast<std::size_t>(allowance::count));
 
 diff_tensor describe(const measured_run& run, std::size_t at, const judgement& judged) {

@@ -17,14 +17,15 @@ namespace {
 constexpr std::size_t most_faults = 10, most_examined = 48;
 /// Below this excess, a fault is marked as weak.
 constexpr double clear_excess = 1.5;
+/// A bf16 sum of 16,000 terms is off by less.
+constexpr double most_from_accumulator = 0.15;
 
 /// Adds what the verdict saw to an error that has no pattern.
 void add_cause(const measured_run& run, const judgement& judged, diff_fault& fault) {
   const observation& seen = run.seen[fault.position];
   const std::vector<std::string> formats = formats_explaining(seen.measured.levels[typical_row]);
-  if (judged.wrong == cause::accumulator) {
-    fault.measured.emplace_back("It is even and unbiased, and larger where the values are.");
-    fault.guesses = {"Partial sums are being rounded: check the accumulator's dtype."};
+  if (judged.wrong == cause::accumulator && seen.measured.rms < most_from_accumulator) {
+    fault.guesses.insert(fault.guesses.begin(), "Partial sums are being rounded: check the accumulator's dtype.");
   } else if (judged.wrong == cause::lone_step && !formats.empty()) {
     fault.guesses.push_back(
         formatted("It is even noise, as operands in {} give, and other layers do not seem to add it. "

@@ -60,6 +60,9 @@ void expect_noise(std::size_t index, declared_precisions& declared, measured_run
 
   // Storing a result rounds it, whatever went into it. But bits that are unused against a declaration are a fault.
   expected_noise noise{.bias = 2 * seen.format.noise, .declared = known && grounds == allowance::declared_precision};
+  // Sides that have agreed to the bit in one narrow dtype round their constants alike too.
+  const bool rounds_alike = pair.reference_type == pair.run_type && info(pair.run_type).bits < 32;
+  if (rounds_alike && index > 0 && result.seen[index - 1].measured.levels[typical_row] == 0) noise.bias = 0;
   precision format = noise.declared ? inferred_precision(pair.reference_type, pair.run_type, {}) : seen.format;
   const auto widen = [&](const std::optional<precision>& other, allowance why) {
     if (!other || other->noise < format.noise) return;

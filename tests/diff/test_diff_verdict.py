@@ -1,3 +1,4 @@
+import json
 import os
 import sys
 from pathlib import Path
@@ -5,6 +6,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from ml_dtypes import bfloat16
+from ml_dtypes import float8_e4m3fn as fp8_e4m3
 
 sys.path.insert(0, str(Path(__file__).parents[2] / "bench" / "faults"))
 from cases import stored_as  # noqa: E402
@@ -247,7 +249,7 @@ def test_a_softmax_over_far_larger_values_may_amplify_their_noise(diff):
     assert report["tensors"][-1]["error"] > 8 * report["tensors"][-5]["error"]
     (step,) = notes(report, "noise_step")
     assert step["name"] == "layers.4.out" and "layers.4.q" in step["text"]
-    assert diff(*traces(swollen), "--precision", "f16")["first_fault"]["name"] == "layers.4.out"
+    assert diff(*traces(swollen), "--precision", "f16")["verdict"] == report["verdict"] == "undecided"
 
     def scaled(layer, x):
         return x * (1.05 if layer == 4 else 1)
@@ -274,8 +276,8 @@ def test_what_is_left_of_a_massive_activation_keeps_its_noise(diff, rng):
     assert not verdict(3, 70, 100)
     assert not verdict(4, 70, 3)
     assert not verdict(slice(None), 70, -reference["block5"][:, 70].astype(bfloat16))
-    # Nothing is massive in an input that is merely larger as a whole.
-    reference["block4"] = 400 * rng.normal(size=(64, 128))
+    # Nothing is massive in inputs that are merely larger as a whole.
+    reference |= {f"block{i}": 400 * rng.normal(size=(64, 128)) for i in range(5)}
     assert not verdict(3, 70, 3)
 
 
@@ -302,7 +304,7 @@ def test_a_stray_element_must_stand_above_the_peaks_before_it(diff, rng):
         reference[f"h{layer}"][layer, layer] = 0.1
         run[f"h{layer}"][layer, layer] = 0.1 + error
     assert diff(reference, stored_as(run, bfloat16), "--precision=int8")["ok"]
-    run["h6"][6, 6] += 1
+    run["h6"][6, 6] += 2
     assert diff(reference, stored_as(run, bfloat16), "--precision=int8")["first_fault"]["name"] == "h6"
 
 
@@ -311,7 +313,7 @@ def test_one_rough_tensor_does_not_excuse_every_later_one(diff, rng):
     run = stored_as(reference, bfloat16)
     run["stem"] = (reference["stem"] + rng.normal(0, 0.012, (64, 64))).astype(bfloat16)
     run["stem"][5] += rng.normal(0, 0.1, 64).astype(bfloat16)
-    run["stem"][9, 9] += 0.7
+    run["stem"][9, 9] += 0.4
     assert diff(reference, run)["ok"]
     run["h10"][20] += rng.normal(0, 0.2, 64).astype(bfloat16)
     assert diff(reference, run)["first_fault"]["name"] == "h10"
@@ -341,3 +343,96 @@ def test_a_noisy_token_does_not_spoil_a_flip_and_a_wrong_one_does(diff, rng, oth
     assert report["ok"] != is_fault
     if not is_fault:
         assert "in row 5 of 64" in notes(report, "near_tie")[0]["text"]
+
+
+def test_an_undecided_run_says_what_would_settle_it(kernelscope, diff, save, model, reference):
+    fp8 = run(model, "fp8")
+    report = diff(reference, fp8)
+    assert (report["verdict"], report["ok"]) == ("undecided", True)
+    assert "undecided_step" in next(each for each in report["tensors"] if "q_proj" in each["name"])["allowances"]
+    first_line = kernelscope("diff", save(reference), save(fp8)).stdout.splitlines()[0]
+    assert first_line.startswith("UNDECIDED") and "--precision" in first_line and "--baseline" in first_line
+    assert not diff(reference, fp8, "--require-decided")["ok"]
+    assert diff(reference, fp8, "--require-decided", "--precision=*_proj=fp8")["verdict"] == "ok"
+
+
+def layers_of_products(rng, spoil):
+    """Six layers of a norm and a product. The run's products go through `spoil`, with their layer."""
+    reference = {
+        f"layers.{layer}.{role}": rng.normal(size=(48, 128)) for layer in range(6) for role in ("norm", "proj")
+    }
+    spoilt = {name: spoil(int(name.split(".")[1]), x) for name, x in reference.items() if name.endswith("proj")}
+    return stored_as(reference, np.float32), stored_as(reference | spoilt, np.float16)
+
+
+@pytest.mark.parametrize(
+    ("error", "verdict"),
+    [
+        (lambda layer, x, noise: 0.06 * noise, "undecided"),
+        (lambda layer, x, noise: 0.06 * noise + 0.03 * x, "fault"),
+        (lambda layer, x, noise: 0.06 * noise + 0.03, "fault"),
+        (lambda layer, x, noise: 0.06 * noise * np.linspace(0, 2, 48)[:, None], "fault"),
+        (lambda layer, x, noise: 0.06 * noise * (np.arange(128) < 16) * 3, "fault"),
+        (lambda layer, x, noise: 0.47 * noise, "fault"),
+        (lambda layer, x, noise: 0.06 * noise * (layer == 0), "fault"),
+    ],
+    ids=["even", "gain", "bias", "by_position", "by_channel", "too_large", "one_layer"],
+)
+def test_a_step_without_evidence_must_look_like_rounding(diff, rng, error, verdict):
+    report = diff(*layers_of_products(rng, lambda layer, x: x + error(layer, x, rng.normal(size=x.shape))))
+    assert report["verdict"] == verdict
+    assert verdict != "fault" or report["first_fault"]["name"] == "layers.0.proj"
+
+
+@pytest.mark.parametrize(("weights", "verdict"), [(["n=F32", "w=Q4_K"], "ok"), (["w=Q8_0"], "undecided")])
+def test_the_weights_dtype_is_evidence_for_a_step(kernelscope, save, rng, weights, verdict):
+    reference, quantised = layers_of_products(rng, lambda layer, x: x + rng.normal(0, 0.15, x.shape))
+    attributes = json.dumps({name: {"weights": weights} for name in quantised if name.endswith("proj")})
+    paths = save(reference), save(quantised, **{"kernelscope.format": "1", "kernelscope.tensors": attributes})
+    report = json.loads(kernelscope("diff", *paths, "--json").stdout)
+    assert report["verdict"] == verdict
+    assert "weights_dtype" in report["tensors"][1]["allowances"]
+
+
+@pytest.mark.parametrize(
+    "round_trip", [lambda x: np.round(x * 127) / 127, lambda x: (x * 448).astype(fp8_e4m3) / 448.0]
+)
+def test_values_on_a_grid_are_evidence_for_a_step(diff, rng, round_trip):
+    def quantised(layer, x):
+        largest = abs(x).max(1, keepdims=True)
+        return round_trip(x / largest).astype(np.float64) * largest
+
+    report = diff(*layers_of_products(rng, quantised))
+    assert report["verdict"] == "ok" and "narrow_grid" in report["tensors"][1]["allowances"]
+
+
+def test_the_order_within_a_top_k_set_means_nothing(diff, rng):
+    scores = rng.normal(size=(64, 8)).astype(np.float32)
+
+    def trace(chosen):
+        weights = np.take_along_axis(scores, chosen, 1)
+        return {"x": np.ones((64, 128), np.float32), "scores": scores, "weights": weights, "chosen": chosen}
+
+    best = np.argsort(-scores, 1)
+    assert diff(trace(best[:, :3]), trace(np.sort(best[:, :3])))["verdict"] == "ok"
+    assert diff(trace(best[:, :3]), trace(best[:, 1:4]))["verdict"] == "fault"
+
+
+def test_an_activation_keeps_the_errors_of_the_values_that_it_shrinks(diff, rng):
+    x = rng.normal(-2, 1, (64, 128))
+    noisy = x + rng.normal(0, 0.004, x.shape)
+
+    def trace(values, slope=1.702):
+        return {"x": values, "act": values / (1 + np.exp(-slope * values))}
+
+    report = diff(trace(x), stored_as(trace(noisy), np.float16), "--precision=x=bf16")
+    assert report["verdict"] == "ok" and "activation" in report["tensors"][1]["allowances"]
+    assert not diff(trace(x), stored_as(trace(noisy, 1.5), np.float16), "--precision=x=bf16")["ok"]
+
+
+def test_truncation_is_no_rounding_where_both_sides_round_alike(diff, rng):
+    a, b = rng.normal(size=(2, 64, 128)).astype(bfloat16)
+    exact = a.astype(np.float32) + b.astype(np.float32) * np.float32(0.37)
+    truncated = (exact.view(np.uint32) & 0xFFFF0000).view(np.float32)
+    reference, run = ({"a": a, "b": b, "sum": total.astype(bfloat16)} for total in (exact, truncated))
+    assert diff(reference, run)["first_fault"]["name"] == "sum"

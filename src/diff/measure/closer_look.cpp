@@ -9,7 +9,7 @@ namespace kernelscope::diagnose {
 namespace {
 
 /// A tensor is worth a look if its error is this many times that of the last few. The verdict's limits lie above.
-constexpr double jump = 2, stray_jump = 3;
+constexpr double jump = 2, activation_jump = 2.5, stray_jump = 3;
 constexpr std::int64_t recent_tensors = 4;
 /// The peak of normal noise, over its root mean square, is below this.
 constexpr double stray_over_typical = 12;
@@ -44,6 +44,10 @@ class follower {
     const statistics& levels = seen.measured.levels;
     const bool floats = seen.is == observation::kind::floats;
     if (floats && levels[typical_row] > jump * std::max(recent(at, typical_row), seen.format.noise)) find_grid_of(at);
+    if (floats && outgrows_previous(at) && only_carries_errors(run_, at)) {
+      seen.excused = excuse::activation;
+      return;
+    }
     const double rough = std::max(jump * recent(at, worst_row), least_expert_change);
     // Another choice gives other values, and not the same ones times a factor.
     const bool is_scaled = levels[gain] > mostly * levels[worst_row];
@@ -70,6 +74,17 @@ class follower {
       highest = std::max(highest, seen_[at].measured.levels[which]);
     }
     return highest;
+  }
+
+  bool jumps(std::int64_t at, statistic which) const {
+    return seen_[at].measured.levels[which] > std::max(jump * recent(at, which), least_expert_change);
+  }
+
+  bool outgrows_previous(std::int64_t at) const {
+    if (at == 0 || seen_[at - 1].is != observation::kind::floats) return false;
+    const statistics &now = seen_[at].measured.levels, &before = seen_[at - 1].measured.levels;
+    return now[typical_row] > activation_jump * before[typical_row] ||
+           now[worst_row] > activation_jump * before[worst_row];
   }
 
   exclusion elements_of(const token_set& tokens, std::int64_t at) const {
@@ -148,7 +163,7 @@ class follower {
     observation& seen = seen_[at];
     if (!rerouted_ || seen.excused != excuse::none) return rerouted_.has_value();
     const bool differs = seen.structure != observation::misfit::none || seen.differing.count > 0 ||
-                         seen.measured.levels[worst_row] > std::max(jump * recent(at, worst_row), least_expert_change);
+                         jumps(at, worst_row) || jumps(at, typical_row);
     if (!differs || seen.measured.levels[worst_row] > most_expert_change) return false;
     const exclusion tokens = elements_of(rerouted_->tokens, at);
     if (tokens.empty()) seen.incomparable = true;

@@ -11,6 +11,9 @@
 
 namespace kernelscope::diagnose {
 
+/// Above the steepest slope of ReLU, GELU and SiLU.
+inline constexpr float steepest_activation = 1.5F;
+
 /// The part of a tensor that an earlier one accounts for.
 struct excused_part {
   excuse cause = excuse::none;
@@ -49,6 +52,9 @@ std::optional<excused_part> excuse_tokens(const observed_run& run, std::int64_t 
 
 /// Whether an earlier tensor has a massive value or a flipped sign in the places of errors above `least`.
 std::optional<excused_part> excuse_elements(const observed_run& run, std::int64_t position, double least);
+
+/// Whether the tensor is a smooth function of the one before it, and no element's error is more than that passes on.
+bool only_carries_errors(const observed_run& run, std::int64_t position);
 
 /// Adds what these find to the observations, follows other choices to the tensors that they change, and looks for
 /// quantisation where the noise steps up. The parts are in order.

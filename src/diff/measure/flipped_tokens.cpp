@@ -114,19 +114,27 @@ std::optional<excused_part> try_scores(const observed_run& run, std::int64_t at,
                       .chooses_token = !routes};
 }
 
+/// Whether its role is among the trace's first, and comes once in a step: no more often than the first and the last.
+bool opens_step(std::span<const tensor_pair> pairs, std::int64_t position) {
+  const auto count = [](std::span<const tensor_pair> among, const tensor_pair& like) {
+    return std::ranges::count(among, like.role, &tensor_pair::role);
+  };
+  return count(pairs.first(std::min(position, inputs_of_step)), pairs[position]) > 0 &&
+         count(pairs, pairs[position]) <= 1 + std::min(count(pairs, pairs.front()), count(pairs, pairs.back())) &&
+         count(pairs, pairs.front()) > 1;
+}
+
 }  // namespace
 
 std::optional<excused_part> excuse_tokens(const observed_run& run, std::int64_t position, double least,
                                           const exclusion& excluded) {
   for (std::int64_t at = position - 1; at >= std::max<std::int64_t>(position - scores_reach, 0); --at) {
     const std::int64_t width = run.width(at);
-    if (run.seen[at].is != observation::kind::floats || width < 2) continue;
+    if (run.seen[at].is != observation::kind::floats || width < 2 || run.seen[at].measured.rms == 0) continue;
     if (width <= most_experts && width * least_narrowing <= std::min(run.model_width, run.width(position))) {
       if (auto part = try_scores(run, at, position, true, false, least, excluded)) return part;
     }
-    const auto first_tensors = std::span(run.pairs).first(std::min(at, inputs_of_step));
-    const bool opens_step = std::ranges::count(first_tensors, run.pairs[position].role, &tensor_pair::role) > 0;
-    if (!opens_step || width <= run.width(position)) continue;
+    if (width <= run.width(position) || !opens_step(run.pairs, position)) continue;
     // Scores of two axes are either one sequence's positions or a batch.
     for (const bool last_position : {false, true}) {
       const double gross = std::max(least, least_token_change);

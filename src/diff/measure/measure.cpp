@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <numeric>
 
 #include "backend/cpu/parallel.hpp"
 #include "diff/measure/quantile.hpp"
@@ -36,26 +37,14 @@ struct row_sums {
   }
 };
 
-/// A row may be several short ones, merged.
-bool sums_to_a_power_of_two(const row& values, const operands& pair) {
-  // The rounding of bf16 probabilities stays within this.
-  constexpr float tolerance = 0.01F;
-  const std::int64_t width = pair.shape.empty() ? 1 : pair.shape[pair.shape.size() - 1];
-  const float sum = values.extent.reference_sum * static_cast<float>(width) / static_cast<float>(pair.columns);
-  if (width < 2 || std::abs(sum / std::exp2(std::round(std::log2(sum))) - 1) > tolerance) return false;
-  return std::all_of(values.values.reference, values.values.reference + values.values.count,
-                     [](float value) { return value >= 0; });
-}
-
 void add_run_max(measurement& into, double run_max, std::int64_t count) {
   if (run_max > into.run_max) into.at_run_max = 0;
   if (run_max >= into.run_max) into.at_run_max += count;
   into.run_max = std::max(into.run_max, run_max);
 }
 
-void add_extent(measurement& counts, const row& values, const operands& pair) {
+void add_extent(measurement& counts, const row& values) {
   const cpu::row_extent& extent = values.extent;
-  counts.is_distribution = counts.is_distribution && sums_to_a_power_of_two(values, pair);
   counts.nonzero += static_cast<std::int64_t>(extent.nonzero);
   counts.reference_max = std::max<double>(counts.reference_max, extent.reference_max);
   counts.reference_bits |= extent.reference_bits;
@@ -97,7 +86,7 @@ void measure_rows(const operands& pair, const local_scale& scale, std::int64_t b
     // What a mask leaves of a row may be too short to have a level of its own.
     const std::int64_t length = std::max(values.ordinary, std::min(pair.columns, enough_for_statistics));
     add_errors(sums, sums.weigh(values, scale), static_cast<float>(length), index);
-    add_extent(counts, values, pair);
+    add_extent(counts, values);
   }
 }
 
@@ -107,7 +96,6 @@ void merge(measurement& into, const measurement& part) {
   into.ordinary += part.ordinary;
   into.both_nonfinite += part.both_nonfinite;
   into.nonfinite_errors += part.nonfinite_errors;
-  into.is_distribution = into.is_distribution && part.is_distribution;
   into.nonzero += part.nonzero;
   into.unwritten += part.unwritten;
   for (const statistic each : {worst_row, peak}) into.levels[each] = std::max(into.levels[each], part.levels[each]);
@@ -150,13 +138,13 @@ measurement conclude(row_sums& sums, const operands& pair) {
   result.rows = std::ssize(sums.levels);
   result.reference_max /= pair.prescale;
   result.run_max /= pair.prescale;
-  result.is_distribution = result.is_distribution && result.rows > 0;
   if (result.rows == 0) return result;
 
   const auto elements = static_cast<double>(std::min(result.rows * pair.columns, result.ordinary));
   result.rms = std::sqrt(sums.error_squares / elements);
   result.signal = std::sqrt(sums.signal_squares / elements);
   result.evenness = quantile(sums.evennesses, 0.5);
+  result.mean = std::abs(std::accumulate(sums.column_errors.begin(), sums.column_errors.end(), 0.0)) / elements;
   result.best_row = std::ranges::min(sums.levels);
   result.levels[typical_row] = quantile(sums.levels, 0.5);
   result.levels[gain] = std::abs(quantile(sums.gains, 0.5));

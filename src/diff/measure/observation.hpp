@@ -17,6 +17,7 @@ enum class excuse : std::uint8_t {
   choice_order,   ///< They made the same choices, and list them in another order.
   sign_flip,      ///< A value near zero has another sign, which switches an element on or off.
   massive_input,  ///< An element is what is left of a far larger one, and has its noise.
+  activation,     ///< All elements have only the errors of their inputs, which an activation has shrunk.
 };
 
 /// All that the verdict knows of a pair. It is plain numbers.

@@ -45,8 +45,7 @@ void scores::read(std::int64_t token) {
   cpu::decode(collapse(values_.reference.view), token * width_, width_, reference_.data());
   cpu::decode(collapse(values_.run.view), token * width_, width_, run_.data());
   for (std::vector<float>* side : {&reference_, &run_}) {
-    std::ranges::replace_if(
-        *side, [](float value) { return std::isnan(value); }, -INFINITY);
+    std::ranges::replace_if(*side, [](float value) { return std::isnan(value); }, -INFINITY);
   }
 }
 
@@ -59,7 +58,9 @@ std::vector<scores::outcome> scores::compare_top(std::int64_t token, std::int64_
   for (std::int64_t k = 1; k <= most; ++k) {
     const float in_reference = lead(reference_, order, k), in_run = lead(run_, order, k);
     const double tie = tie_width * roundoff_ * std::abs(reference_[order[k - 1]]);
-    if (std::min(in_reference, in_run) <= tie) outcomes[k - 1] = outcome::tied;
+    // Scores that are equal on both sides are so by construction, as the halves of a rotary table are.
+    const bool always_equal = in_reference == 0 && in_run == 0 && info(values_.reference.view.type()).bits >= 32;
+    if (std::min(in_reference, in_run) <= tie && !always_equal) outcomes[k - 1] = outcome::tied;
     if (in_run < 0 && in_reference > 0) outcomes[k - 1] = outcome::flipped;
   }
   return outcomes;

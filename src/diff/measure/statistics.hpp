@@ -33,10 +33,10 @@ struct measurement {
   double tilt = 0;
   /// A median row's mean absolute error over its root mean square: 0.8 for normal errors, and less if a few dominate.
   double evenness = 0;
+  /// The size of the mean of all errors.
+  double mean = 0;
   /// The least root mean square of a row.
   double best_row = 0;
-  /// Whether the rows are a softmax's, up to a power of two.
-  bool is_distribution = true;
   /// Rows with anything to compare.
   std::int64_t rows = 0;
   /// The first row with a non-finite error, or else the one with the largest errors.

@@ -14,8 +14,7 @@ constexpr std::int64_t input_reach = 8, sign_reach = 4096;
 constexpr double least_massive = 8;
 /// What an operation adds to the error of a massive input, in units of the noise times its size.
 constexpr double added_noise = 8;
-/// Above the steepest slope of ReLU, GELU and SiLU.
-constexpr double steepest = 1.5;
+
 /// More than one element in so many are no strays.
 constexpr std::int64_t rarest_share = 20;
 
@@ -47,7 +46,7 @@ std::vector<std::int64_t> left_by_massive(const std::vector<std::int64_t>& stray
   for (const std::int64_t flat : strays) {
     const element before = input[flat];
     const bool stands_out = std::abs(before.reference) > massive || before.error() > noise * massive;
-    const double allowed = steepest * before.error() + added_noise * noise * std::abs(before.reference);
+    const double allowed = steepest_activation * before.error() + added_noise * noise * std::abs(before.reference);
     if (stands_out && now[flat].error() <= allowed) found.push_back(flat);
   }
   return found;

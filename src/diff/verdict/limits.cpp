@@ -9,60 +9,65 @@ namespace {
 /// With fewer rows than this there is no median to set rough ones aside, so any may be as rough as half the worst.
 constexpr std::int64_t rows_for_median = 4;
 constexpr double few_rows_share = 0.5;
-/// A gain that the inputs have may double, as in a product of two of them.
-constexpr double gain_growth = 2;
+/// The best row of even noise, over the typical one.
+constexpr double ordinary_best_row = 0.6;
+/// With fewer elements, the evenness and the tilt are a matter of chance.
+constexpr std::int64_t elements_for_evenness = 256, elements_for_tilt = 1024;
+
+/// Whether over a tenth of the reference is zero, as after a ReLU. Zeros have no error, so any noise is uneven there.
+bool is_rectified(const measurement& measured) { return 10 * measured.nonzero < 9 * measured.ordinary; }
 
 /// Noise that an operation inherits is independent of its result. Noise from rounding partial sums grows with the
 /// result, and is normal, without bias, and the same in every row.
 bool follows_the_result(const measurement& measured, const fitted_constants& fitted) {
-  constexpr std::int64_t elements_for_tilt = 1024;
-  constexpr double nearly_normal = 0.72, even_rows = 1.8;
+  constexpr double nearly_normal = 0.72, even_rows = 1.8, little_offset = 0.3;
   const statistics& levels = measured.levels;
   return measured.nonzero >= elements_for_tilt && measured.tilt > fitted.accumulator_tilt &&
          measured.evenness > nearly_normal && levels[worst_row] < even_rows * levels[typical_row] &&
-         levels[offset] < ordinary_noise[gain] * levels[typical_row];
+         levels[offset] < little_offset * levels[typical_row];
 }
 
 /// Errors of one size are an offset. Errors in a few small values come from no rounding of the large ones.
 bool is_unlike_noise(const measurement& measured, const fitted_constants& fitted) {
-  constexpr std::int64_t elements_for_shape = 256;
-  const bool avoids_large_values =
-      measured.tilt < fitted.least_step_tilt && measured.evenness < fitted.least_step_evenness;
-  return measured.nonzero >= elements_for_shape && measured.levels[typical_row] > 0 &&
-         (measured.evenness > fitted.most_evenness || avoids_large_values);
+  if (measured.nonzero < elements_for_evenness || measured.levels[typical_row] == 0) return false;
+  const bool avoids_large_values = measured.rows >= rows_for_median && measured.tilt < fitted.least_tilt &&
+                                   measured.evenness < fitted.least_evenness;
+  return 1 - measured.evenness < fitted.least_unevenness || avoids_large_values;
 }
 
 /// Noise has a gain by chance, the more so the more of it all rows share. A norm shrinks a noisy row by the square of
 /// its noise, and a rounded constant is a gain of one rounding.
-double gain_limit(const measurement& measured, const expected_noise& own, const statistics& inputs,
+double gain_limit(const measurement& measured, const expected_noise& own, const statistics& inputs, double expected,
                   const fitted_constants& fitted) {
+  // Above this share, the error is a factor and little else.
   constexpr double mostly = 0.85;
-  const double typical = measured.levels[typical_row];
-  const double by_chance = std::max(fitted.chance_gain * typical, fitted.gain_per_offset * measured.levels[offset]);
-  const double share = measured.rows < enough_for_statistics ? mostly * typical : std::min(by_chance, mostly * typical);
+  const double shared =
+      measured.rows < enough_for_statistics ? INFINITY : fitted.gain_per_offset * measured.levels[offset];
+  const double by_chance =
+      std::max(std::min(shared, mostly * measured.levels[typical_row]), fitted.chance_gain * expected);
   const double carried = measured.rows < rows_for_median ? inputs[typical_row] : inputs[gain];
-  return std::max({share + typical * typical, gain_growth * carried, own.bias});
+  return std::max({by_chance + expected * expected, fitted.gain_growth * carried, own.bias});
 }
 
 /// The limits on how the error is spread, given how large it is.
 statistics shape_limits(const measurement& measured, const expected_noise& own, const input_noise& inputs,
-                        const fitted_constants& fitted) {
+                        double expected, const fitted_constants& fitted) {
   const double typical = std::max(measured.levels[typical_row], own.rounding);
-  const double fed = std::min(1.0, fitted.loudest_input * typical / std::max(inputs.levels[typical_row], typical));
+  const auto usual = [&](statistic which) {
+    return std::max(ordinary_noise[which] * typical * (inputs.first_of_role ? fitted.first_spread : 1),
+                    inputs.role_growth * inputs.levels[which]);
+  };
+  const double worst_so_far = std::max(inputs.levels[worst_row], ordinary_noise[worst_row] * typical);
   statistics limits{};
-  limits[worst_row] = fitted.row_limit;
-  limits[worst_column] = fitted.column_limit;
-  limits[column_gain] = fitted.column_gain_limit;
-  limits[peak] = fitted.peak_limit;
-  limits[offset] = fitted.offset_limit;
-  for (int each = 0; each < statistic_count; ++each) {
-    limits[each] *= std::max(ordinary_noise[each] * typical * (inputs.first_of_role ? fitted.first_spread : 1),
-                             fed * inputs.role_growth * inputs.levels[each]);
-  }
+  limits.fill(INFINITY);
   limits[worst_row] =
-      std::min(limits[worst_row],
-               std::max(fitted.gross_row, fitted.typical_limit * std::max(inputs.levels[worst_row], typical)));
-  limits[gain] = gain_limit(measured, own, inputs.levels, fitted);
+      std::min(fitted.row_limit * usual(worst_row), std::max(fitted.gross_row, fitted.typical_limit * worst_so_far));
+  limits[column_gain] = fitted.column_gain_limit * usual(column_gain);
+  limits[peak] = fitted.peak_limit * usual(peak);
+  limits[gain] = gain_limit(measured, own, inputs.levels, expected, fitted);
+  // A coarse format turns small values into zeros itself, and so does a ReLU of noisy ones.
+  if (own.rounding <= coarse_rounding && !is_rectified(measured))
+    limits[zeroed] = fitted.zeroed_limit * std::max(expected, inputs.levels[zeroed]);
   return limits;
 }
 
@@ -70,46 +75,48 @@ double ratio(double level, double limit) { return level > 0 ? level / limit : 0;
 
 }  // namespace
 
+bool follows_position(const measurement& measured, const input_noise& inputs, const fitted_constants& fitted) {
+  if (measured.rows < enough_for_statistics || is_rectified(measured)) return false;
+  const double typical = measured.levels[typical_row];
+  const double best = measured.best_row / std::min(1.0, inputs.best_row_share / ordinary_best_row);
+  if (measured.evenness < fitted.channel_evenness) return best < fitted.least_fine_row * typical;
+  const double least_row = fitted.least_coarse_row * std::min(1.0, typical / fitted.coarse_noise);
+  return typical > fitted.most_from_rounded_keys && best < least_row * typical;
+}
+
 judgement assess(const measurement& measured, const expected_noise& own, const input_noise& inputs,
                  const fitted_constants& fitted) {
   judgement result{.widened = own.grounds};
   const double carried = std::max(inputs.levels[typical_row], own.rounding);
-  const double spread =
-      (measured.rows < rows_for_median ? few_rows_share : fitted.spread_share) * inputs.levels[worst_row];
-  result.expected = std::max(carried, spread);
-  result.widened.add(allowance::uneven_input, spread > carried);
+  const double spread_share = measured.rows < rows_for_median ? few_rows_share : fitted.spread_share;
+  result.expected = std::max(carried, spread_share * inputs.levels[worst_row]);
+  result.widened.add(allowance::uneven_input, result.expected > carried);
 
-  double growth = fitted.typical_limit * inputs.role_growth;
-  if (measured.is_distribution) growth *= fitted.softmax_growth;
-  result.widened.add(allowance::amplifying_role, inputs.role_growth > 1 && !inputs.first_of_role);
-  result.widened.add(allowance::first_of_role, inputs.first_of_role && inputs.role_growth > 1);
-  result.widened.add(allowance::softmax, measured.is_distribution);
-  result.limit = std::min(growth * result.expected, inputs.coarse ? gross_error : most_noise);
+  // Attention spares its first row too, when it amplifies fine noise. But it is even within the others.
+  const bool may_be_attention = result.expected <= fitted.coarse_noise && measured.evenness >= fitted.channel_evenness;
+  // A format that is known to be coarse may have a step of its own in each row.
+  const bool may_spare_rows = may_be_attention || own.rounding > coarse_rounding;
+  const double role_growth = may_spare_rows || !follows_position(measured, inputs, fitted) ? inputs.role_growth : 1;
+  result.widened.add(inputs.first_of_role ? allowance::first_of_role : allowance::amplifying_role, role_growth > 1);
+  const double plain_limit = fitted.typical_limit * result.expected, step = role_growth * plain_limit;
+  result.limit = std::min(step, std::clamp(plain_limit, most_noise, inputs.coarse ? gross_error : most_noise));
 
-  const double typical = measured.levels[typical_row];
-  const auto hold = [&](double excess, cause otherwise) {
-    if (excess > 1) result.wrong = otherwise;
-    result.excess = std::max(result.excess, excess);
+  const statistics& levels = measured.levels;
+  const auto hold = [&](double level, double limit, cause otherwise) {
+    if (level > limit) result.wrong = otherwise;
+    result.excess = std::max(result.excess, ratio(level, limit));
   };
-  hold(ratio(typical, result.limit), typical <= growth * result.expected ? cause::gross : cause::step);
-  if (measured.nonzero < enough_for_statistics && measured.ordinary < enough_for_statistics) return result;
+  hold(levels[typical_row], result.limit, levels[typical_row] <= step ? cause::gross : cause::step);
+  if (measured.ordinary < enough_for_statistics) return result;
   if (follows_the_result(measured, fitted)) {
-    hold(ratio(typical, fitted.accumulator_limit * inputs.role_growth * result.expected), cause::accumulator);
+    hold(levels[typical_row], fitted.accumulator_limit * inputs.role_growth * result.expected, cause::accumulator);
   }
   if (is_unlike_noise(measured, fitted)) {
-    hold(ratio(measured.levels[worst_row],
-               fitted.unlike_noise_limit *
-                   std::max(ordinary_noise[worst_row] * result.expected, inputs.levels[worst_row])),
-         cause::odd_step);
+    const double usual_row = std::max(ordinary_noise[worst_row] * result.expected, inputs.levels[worst_row]);
+    hold(levels[worst_row], fitted.unlike_noise_limit * usual_row, cause::odd_step);
   }
-  statistics limits = shape_limits(measured, own, inputs, fitted);
-  limits[zeroed] = fitted.zeroed_limit * std::max(result.expected, inputs.levels[zeroed]);
-  if (own.rounding > coarse_rounding) limits[zeroed] = INFINITY;
-  if (measured.is_distribution) {
-    for (double& limit : limits) limit *= fitted.softmax_growth;
-  }
-  for (int each = worst_row; each < statistic_count; ++each)
-    hold(ratio(measured.levels[each], limits[each]), cause::uneven);
+  const statistics limits = shape_limits(measured, own, inputs, result.expected, fitted);
+  for (int each = 0; each < statistic_count; ++each) hold(levels[each], limits[each], cause::uneven);
   return result;
 }
 
@@ -143,8 +150,7 @@ cause hard_check(const observation& seen, double noise) {
 
   const measurement& rest = seen.rest.value_or(measured);
   // Where a ReLU gives zeros anyway, noise can take a flat patch below it.
-  const bool rectified = 10 * rest.nonzero < 9 * rest.ordinary;
-  if (rest.unwritten >= least_zeros && rest.levels[peak] > large_value && !rectified) return cause::zeros;
+  if (rest.unwritten >= least_zeros && rest.levels[peak] > large_value && !is_rectified(rest)) return cause::zeros;
   const double highest =
       rest.run_max * (1 + 2 * seen.format.roundoff + peak_noise * std::max(noise, rest.levels[typical_row]));
   return static_cast<double>(rest.at_run_max) >= least_plateau && rest.reference_max > highest ? cause::plateau

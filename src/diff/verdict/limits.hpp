@@ -6,7 +6,7 @@ namespace kernelscope::diagnose {
 
 /// Unrelated values are 0.8 apart. A typical row that is further off than `most_noise` is never called rounding. Up to
 /// `gross_error` it is undecided, if the run has formats that can build up so much.
-inline constexpr double most_noise = 0.4, gross_error = 0.6;
+inline constexpr double most_noise = 0.4, gross_error = 0.7;
 /// Formats of eight bits or fewer round by more than this.
 inline constexpr double coarse_rounding = 0.005;
 
@@ -22,7 +22,12 @@ struct input_noise {
   bool first_of_role = false;
   /// Whether anything so far accounts for much noise: a coarse format, a step or another choice.
   bool coarse = false;
+  /// The best row over the typical one, in the tensor just before.
+  double best_row_share = 1;
 };
+
+/// Whether the error spares a row that the inputs' noise does not, as one that grows with the position does.
+bool follows_position(const measurement& measured, const input_noise& inputs, const fitted_constants& fitted);
 
 /// Holds a tensor's errors against their limits. Of the causes, it gives `step` for any rise in the typical row.
 judgement assess(const measurement& measured, const expected_noise& own, const input_noise& inputs,

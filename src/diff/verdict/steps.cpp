@@ -9,25 +9,27 @@ namespace kernelscope::diagnose {
 namespace {
 
 /// The most that a product gets from operands of four bits, and of eight.
-constexpr double most_from_4_bits = 0.2, most_from_8_bits = 0.04, most_from_8_bit_keys = 0.012;
+constexpr double most_from_4_bits = 0.2, most_from_8_bits = 0.04;
 /// An input is far larger than usual from this ratio on. It lies within so many tensors, as a query before attention.
 constexpr double least_size_ratio = 3;
 constexpr std::int64_t input_reach = 10;
 /// One sum in this many cancels to under that share of its usual size.
 constexpr double rare_cancellation = 100;
+/// The mean of some noise stays within this many standard errors.
+constexpr double chance_deviations = 3;
 
 /// A sum of many rounded operands has normal noise, without bias and independent of the result.
 bool looks_like_rounding(const measurement& measured, const fitted_constants& fitted) {
   const statistics& levels = measured.levels;
-  const double typical = levels[typical_row];
-  double most_gain = std::max(fitted.most_step_gain * typical, fitted.step_gain_per_offset * levels[offset]);
-  if (measured.rows < enough_for_statistics)
-    most_gain = std::max(most_gain, 2.5 * typical / std::sqrt(measured.nonzero));
-  // Rounded keys alone spare the first token, which attends only to itself. But they are not rounded this coarsely.
-  const bool spares_a_row = typical > most_from_8_bit_keys && measured.best_row < fitted.least_step_row * typical;
-  return measured.evenness >= fitted.least_step_evenness && measured.tilt >= fitted.least_step_tilt &&
-         measured.tilt <= fitted.most_step_tilt && levels[gain] <= most_gain && !spares_a_row &&
-         levels[column_gain] <= fitted.most_step_column_gain * typical;
+  const double typical = levels[typical_row], by_chance = chance_deviations / std::sqrt(measured.nonzero);
+  const double most_gain =
+      std::max(std::max(fitted.most_step_gain, by_chance) * typical, fitted.step_gain_per_offset * levels[offset]);
+  const bool is_normal = measured.evenness >= fitted.least_evenness && 1 - measured.evenness >= fitted.least_unevenness;
+  const bool is_independent = measured.tilt >= fitted.least_tilt && measured.tilt <= fitted.most_tilt &&
+                              (levels[gain] <= most_gain || typical < fitted.most_from_rounded_constant);
+  const bool is_unbiased = levels[offset] <= (1 - fitted.least_step_scatter) * typical &&
+                           measured.mean <= std::max(fitted.most_step_mean, by_chance) * typical;
+  return is_normal && is_independent && is_unbiased;
 }
 
 /// Quantised weights add their noise in every layer. A tensor that comes once has no other layers, but a step of four
@@ -35,7 +37,7 @@ bool looks_like_rounding(const measurement& measured, const fitted_constants& fi
 bool shows_elsewhere(const step_site& site, double level, const fitted_constants& fitted) {
   if (site.roles.count(site.position) > 1) {
     const double share = site.roles.is_first(site.position) ? fitted.least_repeated_share : fitted.least_repeated_later;
-    return site.roles.level_later(site.position) >= share * level;
+    return site.roles.level_later(site.position) >= share * level * std::max(1.0, site.roles.growth(site.position));
   }
   const auto carries_it = [&](const observation& later) {
     return later.measured.levels[typical_row] >= fitted.least_repeated_share * level;
@@ -73,14 +75,16 @@ judgement weigh_step(judgement step, const step_site& site, const fitted_constan
     return by_chance && !site.opens_trace ? undecided(doubt::few_elements) : fault(cause::step);
   }
   if (level > most_from_4_bits) return fault(cause::large_step);
-  if (const auto input = find_large_input(site, rise)) {
+  if (const auto input = find_large_input(site, rise); input && measured.tilt <= fitted.most_tilt) {
     step.source = *input;
     return undecided(doubt::large_input);
   }
+  const bool may_hide_operations = site.declared ? site.opens_trace && site.seen.size() > 1
+                                                 : site.opens_trace || site.roles.count(site.position) == 1;
+  if (may_hide_operations && rise <= fitted.untraced_growth && !site.follows_position)
+    return undecided(doubt::untraced);
   if (site.declared) return fault(cause::step);
-  const bool may_hide_operations = site.opens_trace || site.roles.count(site.position) == 1;
-  if (may_hide_operations && rise <= fitted.untraced_growth) return undecided(doubt::untraced);
-  if (!looks_like_rounding(measured, fitted)) return fault(cause::odd_step);
+  if (site.follows_position || !looks_like_rounding(measured, fitted)) return fault(cause::odd_step);
   return shows_elsewhere(site, level, fitted) ? undecided(doubt::step) : fault(cause::lone_step);
 }
 

@@ -12,6 +12,7 @@ struct step_site {
   /// Whether no tensor before it has an error, so that any number of operations may have gone into it.
   bool opens_trace = false;
   bool declared = false;
+  bool follows_position;
 };
 
 /// For a tensor whose typical row is past its limit and that has nothing else wrong: says which fault that is, or

@@ -14,8 +14,8 @@ using kind = observation::kind;
 
 /// The noise of 16 bits stays below this in the deepest models.
 constexpr double most_plain_noise = 0.15;
-/// From an error of this size on, what follows can be anything.
-constexpr double boundless_error = 0.25;
+/// A gate or a softmax can raise the error of a row this much. From the second size on, what follows can be anything.
+constexpr double inherited_growth = 6, boundless_error = 0.25;
 /// Extremes are too much a matter of chance to be set by one other run, so this share of the inputs' counts too.
 constexpr double inputs_beside_baseline = 0.7;
 
@@ -64,6 +64,7 @@ void add_excuse(excuse cause, allowances& widened) {
   widened.add(allowance::choice_order, cause == excuse::choice_order);
   widened.add(allowance::sign_flip, cause == excuse::sign_flip);
   widened.add(allowance::massive_input, cause == excuse::massive_input);
+  widened.add(allowance::activation, cause == excuse::activation);
 }
 
 class walk {
@@ -101,8 +102,7 @@ class walk {
   input_noise inputs_of(std::int64_t at, const statistics& carried) const {
     const bool is_first = !last_of_role_[graph_.roles[at]];
     const double growth = roles_.growth(at) * (is_first ? fitted_.first_of_role : 1);
-    input_noise inputs{carried, std::clamp(growth, fitted_.least_role_growth, fitted_.most_role_growth), is_first,
-                       coarse_};
+    input_noise inputs{carried, std::clamp(growth, 1.0, fitted_.most_role_growth), is_first, coarse_, best_row_share_};
     if (!graph_.accumulates) inputs = {};
     if (!noise_[at].measured) return inputs;
     statistics levels = *noise_[at].measured;
@@ -110,7 +110,7 @@ class walk {
     for (const statistic each : {worst_row, worst_column, column_gain, peak}) {
       levels[each] = std::max(levels[each], inputs_beside_baseline * inputs.levels[each]);
     }
-    return {.levels = levels, .coarse = coarse_};
+    return {.levels = levels, .coarse = coarse_, .best_row_share = best_row_share_};
   }
 
   judgement judge_whole_numbers(const observation& seen, double noise) const {
@@ -125,15 +125,20 @@ class walk {
     return are_few ? judgement{.unsure = doubt::hidden_choice} : judgement{.wrong = cause::unequal};
   }
 
-  judgement judge_floats(std::int64_t at, const input_noise& inputs) const {
+  judgement judge_floats(std::int64_t at, input_noise inputs) const {
     const observation& seen = seen_[at];
     measurement measured = seen.rest.value_or(seen.measured);
     if (seen.underflows) measured.levels[zeroed] = 0;
+    if (seen.excused == excuse::activation && !noise_before_fault_)
+      std::ranges::transform(inputs.levels, measured.levels, inputs.levels.begin(), std::ranges::max);
     const judgement result = assess(measured, noise_[at], inputs, fitted_);
     if (result.wrong == cause::gross && rerouted_) return {.is = status::diverged, .unsure = doubt::gap};
     if (result.wrong != cause::step) return result;
     const bool opens_trace = history_.highest_since(0)[typical_row] == 0;
-    return weigh_step(result, {seen_, roles_, at, opens_trace, noise_[at].declared || noise_[at].measured}, fitted_);
+    return weigh_step(result,
+                      {seen_, roles_, at, opens_trace, noise_[at].declared || noise_[at].measured,
+                       follows_position(measured, inputs, fitted_)},
+                      fitted_);
   }
 
   /// As if the tensors that fed it had these errors, and were right.
@@ -178,7 +183,7 @@ class walk {
     // One operation can spread a row's or a channel's error over all.
     const statistics wrong = wrong_history_.highest_since(begin);
     const double error = std::max({wrong[worst_row], wrong[worst_column], wrong[peak] / ordinary_noise[peak]});
-    return error > boundless_error || seen.measured.levels[worst_row] <= fitted_.inherited_growth * error;
+    return error > boundless_error || seen.measured.levels[worst_row] <= inherited_growth * error;
   }
 
   judgement judge_and_learn(std::int64_t at) {
@@ -223,10 +228,16 @@ class walk {
     const observation& seen = seen_[at];
     rerouted_ = rerouted_ || result.widened.has(allowance::near_tie) || (seen.incomparable && seen.rest);
     coarse_ = coarse_ || rerouted_ || noise_[at].rounding > coarse_rounding ||
-              (result.unsure == doubt::step && seen.measured.levels[typical_row] > coarse_rounding);
+              (noise_[at].measured && (*noise_[at].measured)[typical_row] > most_plain_noise) ||
+              (result.widened.has(allowance::undecided_step) && seen.measured.levels[typical_row] > coarse_rounding);
     if (!shows_noise(seen)) return;
     last_of_role_[graph_.roles[at]] = at;
-    history_.add(at, seen.measured.levels);
+    const double typical = seen.measured.levels[typical_row];
+    best_row_share_ = typical > 0 ? seen.measured.best_row / typical : 1;
+    // A coarse dtype rounds unevenly, and says nothing of the tensors that it does not feed.
+    const bool is_stored_coarsely =
+        seen.format.noise > coarse_rounding && seen.measured.levels[typical_row] < seen.format.noise;
+    history_.add(at, is_stored_coarsely ? statistics{seen.measured.levels[typical_row]} : seen.measured.levels);
     if (!noise_[at].measured || result.is != status::ok || !graph_.accumulates) return;
     const double baseline = std::max((*noise_[at].measured)[typical_row], noise_[at].rounding);
     drift_ = std::max(1.0, (drift_ + seen.measured.levels[typical_row] / baseline) / 2);
@@ -247,6 +258,7 @@ class walk {
   bool rerouted_ = false, coarse_ = false, grown_ = false;
   /// How much noisier than the baseline the run has been of late.
   double drift_ = 1;
+  double best_row_share_ = 1;
 };
 
 }  // namespace

@@ -277,3 +277,12 @@ def test_other_words_on_both_sides_change_nothing(diff, seed):
     report = diff(*({name.translate(cipher): x for name, x in side.items()} for side in (reference, run)))
     assert blamed(report) == (blamed(plain) and blamed(plain).translate(cipher))
     assert [each["error"] for each in report["tensors"]] == [each["error"] for each in plain["tensors"]]
+
+
+def test_a_spoilt_last_tensor_is_not_paired_with_one_layer_that_is_loosely_like_it(diff):
+    reference, noise = decoder(), np.random.default_rng(3).standard_normal((24, 64))
+    run = inserted(decoder({"layers.4.up": garbage}), "out", "extra", lambda x: x[::-1])
+    del reference["logits"], run["logits"]
+    run["last"] = np.float32(garbage(noise, None))
+    reference["final"] = np.float32(run["layers.4.extra"] + 0.35 * run["layers.4.extra"].std() * noise)
+    assert diff(reference, renamed(run))["first_fault"]["reference_name"] == "layers.4.up"

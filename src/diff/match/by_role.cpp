@@ -95,6 +95,16 @@ void complete_role(matching& state, const role_pair& pair) {
   }
 }
 
+/// A tensor that comes once may be one layer's on the other side. But of many layers, some are loosely like it anyway.
+bool is_likeness_by_chance(const matching& state, const role_pair& pair) {
+  const link& only = *pair.links[0];
+  const auto layers = [&](std::size_t which) {
+    return state.side(which).roles[state.first_of(only, which).role].size();
+  };
+  return pair.links.size() == 1 && only.match && only.match->distance > close_distance &&
+         (layers(reference_side) == 1) != (layers(run_side) == 1);
+}
+
 }  // namespace
 
 void link_by_role(matching& state, std::vector<link> candidates) {
@@ -106,6 +116,7 @@ void link_by_role(matching& state, std::vector<link> candidates) {
     std::erase_if(candidates, is_taken);
     for (const role_pair& pair : role_pairs(state, candidates)) {
       const auto left = std::ranges::count_if(pair.links, [&](const link* one) { return !is_taken(*one); });
+      if (is_likeness_by_chance(state, pair)) continue;
       if (left == 0 || (is_first_round && (left == 1 || 2 * left <= std::ssize(pair.links)))) continue;
       for (const link* joined : pair.links) {
         if (!is_taken(*joined)) state.add(*joined);

@@ -18,6 +18,10 @@ struct fitted_constants {
   double row_limit = 5.54;
   double column_gain_limit = 4.34;
   double peak_limit = 4.66;
+  /// The share of a format's noise that may be the same down a column. That of a long sum is not.
+  double column_share = 0.5;
+  /// A channel with large weights is noisy, and this share of its noise may look like a gain.
+  double chance_column_gain = 0.7;
   /// How much less even the noise of a role's first tensor may be.
   double first_spread = 1.6;
   /// A row with this error has little left of its values, so the limit on the typical row applies to it.

@@ -53,17 +53,19 @@ double gain_limit(const measurement& measured, const expected_noise& own, const 
 statistics shape_limits(const measurement& measured, const expected_noise& own, const input_noise& inputs,
                         double expected, const fitted_constants& fitted) {
   const double typical = std::max(measured.levels[typical_row], own.rounding);
-  const auto usual = [&](statistic which) {
-    return std::max(ordinary_noise[which] * typical * (inputs.first_of_role ? fitted.first_spread : 1),
+  const auto usual = [&](statistic which, double level) {
+    return std::max(ordinary_noise[which] * level * (inputs.first_of_role ? fitted.first_spread : 1),
                     inputs.role_growth * inputs.levels[which]);
   };
   const double worst_so_far = std::max(inputs.levels[worst_row], ordinary_noise[worst_row] * typical);
   statistics limits{};
   limits.fill(INFINITY);
-  limits[worst_row] =
-      std::min(fitted.row_limit * usual(worst_row), std::max(fitted.gross_row, fitted.typical_limit * worst_so_far));
-  limits[column_gain] = fitted.column_gain_limit * usual(column_gain);
-  limits[peak] = fitted.peak_limit * usual(peak);
+  limits[worst_row] = std::min(fitted.row_limit * usual(worst_row, typical),
+                               std::max(fitted.gross_row, fitted.typical_limit * worst_so_far));
+  const double in_columns = std::max(measured.levels[typical_row], fitted.column_share * own.rounding);
+  limits[column_gain] = std::max(fitted.column_gain_limit * usual(column_gain, in_columns),
+                                 fitted.chance_column_gain * measured.levels[worst_column]);
+  limits[peak] = fitted.peak_limit * usual(peak, typical);
   limits[gain] = gain_limit(measured, own, inputs.levels, expected, fitted);
   // A coarse format turns small values into zeros itself, and so does a ReLU of noisy ones.
   if (own.rounding <= coarse_rounding && !is_rectified(measured))

@@ -11,8 +11,8 @@ struct step_site {
   std::int64_t position = 0;
   /// Whether no tensor before it has an error, so that any number of operations may have gone into it.
   bool opens_trace = false;
-  bool declared = false;
-  bool follows_position;
+  /// Whether the precision is known, and whether the error grows from row to row.
+  bool declared = false, follows_position = false;
 };
 
 /// For a tensor whose typical row is past its limit and that has nothing else wrong: says which fault that is, or

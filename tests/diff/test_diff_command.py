@@ -93,3 +93,11 @@ def test_traces_give_the_source_line_and_summaries_their_limits(kernelscope, eng
     assert watched["ok"] and "summaries" in [note["kind"] for note in watched["notes"]]
     watched = report(engine("watched_bad", "--bug", KERNELSCOPE_TRACE_MODE="watch"))["first_fault"]
     assert (watched["name"], watched["pattern"]) == (fault["name"], "unwritten")
+
+
+@pytest.mark.parametrize("watched_is_run", [True, False])
+def test_summaries_pair_beside_tensors_that_they_lack(kernelscope, engine, watched_is_run):
+    full = engine("full")
+    watched = engine("watched", KERNELSCOPE_TRACE_MODE="watch", KERNELSCOPE_NAMES="layers.*.q,layers.*.attention")
+    report = json.loads(kernelscope("diff", *((full, watched) if watched_is_run else (watched, full)), "--json").stdout)
+    assert report["ok"] and report["only_in_reference" if watched_is_run else "only_in_run"]

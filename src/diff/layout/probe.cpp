@@ -77,6 +77,7 @@ std::pair<piece, piece> probe::first_step(const tensor_group& group) const {
 }
 
 void probe::learn_channel_order(const tensor_group& group) {
+  if (!group.has_values()) return;
   if (group.is_fused()) {
     const std::vector<fusion_cut> cuts = fusion_cuts(group.whole(), group.parts());
     for (std::size_t part = 0; part < group.parts().size() && !cuts.empty(); ++part) {
@@ -97,6 +98,7 @@ void probe::learn_channel_order(const tensor_group& group) {
 }
 
 sampled_distance probe::best(const tensor_group& group) {
+  if (!group.has_values()) return {};
   if (group.is_fused()) {
     const std::vector<fusion_cut> cuts = fusion_cuts(group.whole(), group.parts());
     if (cuts.empty()) return {};

@@ -126,11 +126,13 @@ TEST_F(verdict, a_larger_error_never_turns_a_fault_into_a_pass) {
     const int at = run.anywhere();
     const statistic which = std::array{typical_row, worst_row, column_gain, peak, gain, zeroed}[run.between(0, 5)];
     bool failed = false;
-    for (double size = run.level(at, typical_row); size < 100; size *= 1.3) {
+    double size = run.level(at, typical_row);
+    while (size < 100) {
       if (which == typical_row) run.seen[at] = noisy(size, run.type);
       run.level(at, which) = size;
       EXPECT_TRUE(run.fails() || !failed) << size;
       failed = run.fails();
+      size *= 1.3;
     }
     EXPECT_TRUE(failed);
   });

@@ -72,6 +72,20 @@ struct diff_tensor {
   /// The most error that its typical row may have, in the unit of `error`, and the names of what widened that.
   double limit = 0;
   std::vector<std::string> allowances{};
+  /// What made it, as far as a trace says: the operation, the traced tensors that it read, and "NAME=FORMAT" for
+  /// weights.
+  std::string op{};
+  std::vector<std::string> inputs{}, weights{};
+};
+
+/// A traced tensor on the way from the last good ones to a fault.
+struct diff_node {
+  std::string name, op;
+  std::vector<std::string> weights;
+  /// Places in the same path.
+  std::vector<std::int64_t> inputs;
+  /// Its place in `diff_report::tensors`, or -1 if the other side has no counterpart.
+  std::int64_t position = -1;
 };
 
 struct diff_fault : explanation {
@@ -87,6 +101,8 @@ struct diff_fault : explanation {
   /// How many later tensors inherit the error, up to the next fault.
   std::int64_t inherited = 0;
   heat_map map;
+  /// The fault first, then what it was computed from, back to tensors that were compared. Empty without edges.
+  std::vector<diff_node> path{};
 };
 
 /// Something that a person should know, and that is not a fault.

@@ -7,6 +7,7 @@
 #include <string>
 #include <string_view>
 #include <type_traits>
+#include <utility>
 #include <vector>
 
 #include "kernelscope/stream.hpp"
@@ -45,11 +46,29 @@ class row_count {
   bool declared_ = false;
 };
 
-/// What a view cannot say about a tensor.
+/// The latest tensor that was traced under a name, or the `earlier`-th before it.
+struct trace_input {
+  trace_input(std::string name, int earlier = 0) : name(std::move(name)), earlier(earlier) {}
+  trace_input(const char* name, int earlier = 0) : name(name), earlier(earlier) {}
+
+  std::string name;
+  int earlier;
+};
+
+/// What a view cannot say about a tensor. docs/trace-format.md defines each field.
 struct trace_details {
   row_count valid_rows = {};
   /// The precision that it was computed in, where its dtype would mislead: a name as for `diff --precision`.
   std::string_view precision = {};
+  /// The operation that made it, and all the nearest traced tensors that it was computed from.
+  std::string_view op = {};
+  std::vector<trace_input> inputs = {};
+  /// Each weight or cache that went in, as "NAME=FORMAT".
+  std::vector<std::string> weights = {};
+  /// The names of traced tensors that say which of its tokens are not padding, and where each is in its sequence.
+  std::string_view mask = {}, positions = {};
+  /// On a model's first input: the path or the name that its weights were loaded from.
+  std::string_view model = {};
 };
 
 struct source_line {

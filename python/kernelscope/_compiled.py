@@ -1,6 +1,7 @@
 """Trace points inside torch.compile, as an operator that the compiler keeps in its graph."""
 
 import contextlib
+import json
 import sys
 from collections.abc import Iterator, Sequence
 from typing import Any, cast
@@ -8,7 +9,7 @@ from typing import Any, cast
 import torch
 
 from ._core import Error
-from ._record import record_now
+from ._record import UNKNOWN, Lineage, record_now
 
 # Every trace point claims to write this tensor. That keeps the compiler from dropping or reordering them.
 # With an element, it would make Inductor build a C++ kernel to write it back.
@@ -18,22 +19,37 @@ with torch.inference_mode(False):
 LIBRARY = cast(Any, torch.library.Library)("kernelscope", "DEF")
 LIBRARY.define(
     "record(Tensor(a!) order, Tensor tensor, Tensor? rows, str name, str file, int line, str axes, str precision,"
-    " bool wants_gradient) -> ()"
+    " bool wants_gradient, str lineage) -> ()"
 )
 # Separates the names of axes. Older compilers cannot pass a list of strings to an operator.
 SEPARATOR = "\t"
 
 
 def run(
-    order: Any, tensor: Any, rows: Any, name: str, file: str, line: int, axes: str, precision: str, wants_gradient: bool
+    order: Any,
+    tensor: Any,
+    rows: Any,
+    name: str,
+    file: str,
+    line: int,
+    axes: str,
+    precision: str,
+    wants_gradient: bool,
+    lineage: str,
 ) -> None:
     if wants_gradient:
         raise Error(f'trace: the gradient of "{name}" is out of reach inside torch.compile; trace the eager model')
-    record_now(name, tensor, (file, line), axes.split(SEPARATOR) if axes else None, rows, precision)
+    names = axes.split(SEPARATOR) if axes else None
+    record_now(name, tensor, (file, line), names, rows, precision, Lineage(*json.loads(lineage)))
 
 
 LIBRARY.impl("record", run, "CompositeExplicitAutograd")
 torch.library.register_fake("kernelscope::record", lambda *arguments: None, lib=LIBRARY)
+
+
+@torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
+def as_json(*fields: object) -> str:
+    return json.dumps(fields)
 
 
 def record_later(
@@ -44,10 +60,13 @@ def record_later(
     valid_rows: Any = None,
     precision: str = "",
     wants_gradient: bool = False,
+    lineage: Lineage = UNKNOWN,
 ) -> None:
     rows = None if valid_rows is None else torch.as_tensor(valid_rows)
     names = SEPARATOR.join(axes or ())
-    torch.ops.kernelscope.record(ORDER, tensor.detach(), rows, name, *source, names, precision, wants_gradient)
+    torch.ops.kernelscope.record(
+        ORDER, tensor.detach(), rows, name, *source, names, precision, wants_gradient, as_json(*lineage)
+    )
 
 
 def forget_compiled_code() -> None:

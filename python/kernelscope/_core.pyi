@@ -57,7 +57,16 @@ def to_string(
 ) -> str: ...
 def tracing() -> bool: ...
 def record(
-    name: str, tensor: View, stream: int, rows: int, rows_tensor: View | None, precision: str, file: str, line: int, /
+    name: str,
+    tensor: View,
+    stream: int,
+    rows: int,
+    rows_tensor: View | None,
+    precision: str,
+    file: str,
+    line: int,
+    lineage: tuple[str, Sequence[tuple[str, int]], Sequence[str], str, str, str],
+    /,
 ) -> None: ...
 def trace_step(stream: int, /) -> None: ...
 def matches_globs(globs: str, name: str, /) -> bool: ...

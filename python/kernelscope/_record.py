@@ -2,11 +2,25 @@
 
 import operator
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from . import _core
 from ._borrow import borrow, library_of
 from ._borrowed import Borrowed
+
+
+class Lineage(NamedTuple):
+    """Where a tensor comes from. Each input is a traced name, and how many tensors of that name have come since."""
+
+    op: str = ""
+    inputs: Sequence[tuple[str, int]] = ()
+    weights: Sequence[str] = ()
+    mask: str = ""
+    positions: str = ""
+    model: str = ""
+
+
+UNKNOWN = Lineage()
 
 
 def row_count(valid_rows: Any, tensor: Borrowed) -> tuple[int, Borrowed | None]:
@@ -31,6 +45,7 @@ def record_now(
     axes: Sequence[str] | None = None,
     valid_rows: object = None,
     precision: str = "",
+    lineage: Lineage = UNKNOWN,
 ) -> None:
     if not _core.tracing():
         return
@@ -40,7 +55,7 @@ def record_now(
         raise _core.Error(f'trace: cannot record "{_core.printable(name)}": {error}') from error
     view = borrowed.view if axes is None else borrowed.view.named(axes)
     rows, counter = row_count(valid_rows, borrowed)
-    _core.record(name, view, borrowed.stream or 0, rows, counter.view if counter else None, precision, *source)
+    _core.record(name, view, borrowed.stream or 0, rows, counter.view if counter else None, precision, *source, lineage)
     # An owner that knows nothing of our stream could reuse the memory before the copy has run.
     if borrowed.gpu is not None and borrowed.stream is None:
         _core.synchronize(borrowed.gpu, 0)

@@ -11,7 +11,7 @@ from . import _core
 from ._borrow import current_stream
 from ._borrowed import dtype_name
 from ._load import Path
-from ._record import record_now
+from ._record import Lineage, record_now
 
 
 def start(folder: str, overwrite: bool, rank: int | None, world_size: int | None) -> _core.Tracer:
@@ -68,21 +68,43 @@ def record(
     axes: Sequence[str] | None = None,
     valid_rows: object = None,
     precision: object = None,
+    op: str = "",
+    inputs: str | Sequence[str | tuple[str, int]] = (),
+    weights: str | Sequence[str] = (),
+    mask: str = "",
+    positions: str = "",
+    model: str = "",
 ) -> None:
     """Adds a copy of the tensor to the trace. It does nothing outside `trace`, unless KERNELSCOPE_TRACE is set.
 
     `axes` names each axis. `valid_rows` says how many positions of the first axis hold values; given as a tensor on the
     GPU, it is read at each replay of a graph. `precision` is the format it was computed in, where its dtype misleads.
+
+    `op` made it from `inputs`, which are all the nearest traced tensors: a name means the latest of that name, and
+    (name, n) the n-th before that. Each of `weights` is "NAME=FORMAT". `mask` and `positions` name traced tensors that
+    describe its tokens. `model`, on a model's first input, is where its weights were loaded from.
     """
     torch = sys.modules.get("torch")
     precision_name = "" if precision is None else dtype_name(precision)
-    if torch is not None and torch.compiler.is_compiling():
+    compiling = torch is not None and torch.compiler.is_compiling()
+    if not compiling and not _core.tracing():
+        return
+    links = [inputs] if isinstance(inputs, str) else inputs
+    lineage = Lineage(
+        op,
+        tuple((link, 0) if isinstance(link, str) else link for link in links),
+        (weights,) if isinstance(weights, str) else tuple(weights),
+        mask,
+        positions,
+        model,
+    )
+    if compiling:
         from ._compiled import record_later
 
-        record_later(name, tensor, ("", 0), axes, valid_rows, precision_name)
-    elif _core.tracing():
-        caller = sys._getframe(1)
-        record_now(name, tensor, (caller.f_code.co_filename, caller.f_lineno), axes, valid_rows, precision_name)
+        record_later(name, tensor, ("", 0), axes, valid_rows, precision_name, lineage=lineage)
+        return
+    caller = sys._getframe(1)
+    record_now(name, tensor, (caller.f_code.co_filename, caller.f_lineno), axes, valid_rows, precision_name, lineage)
 
 
 def trace_step() -> None:

@@ -1,5 +1,10 @@
 // Recording traces, loading files, and finding the fault in them.
 
+#include <nanobind/stl/pair.h>
+#include <nanobind/stl/tuple.h>
+
+#include <array>
+
 #include "binding.hpp"
 #include "core/layout.hpp"
 #include "kernelscope/diff.hpp"
@@ -13,9 +18,19 @@ namespace {
 using optional_text = std::optional<std::string>;
 using optional_shape = std::optional<std::vector<std::int64_t>>;
 
+/// The fields of `Lineage` in _record.py.
+using lineage =
+    std::tuple<nb::str, std::vector<std::pair<nb::str, int>>, std::vector<nb::str>, nb::str, nb::str, nb::str>;
+
 void record(const nb::str& name, const tensor_view& tensor, std::uintptr_t on, std::int64_t rows,
-            const tensor_view* rows_tensor, const std::string& precision, const nb::str& file, int line) {
-  trace_details details{.precision = precision};
+            const tensor_view* rows_tensor, const std::string& precision, const nb::str& file, int line,
+            const lineage& from) {
+  const auto& [op, inputs, weights, mask, positions, model] = from;
+  const std::array texts = {bytes_of(op), bytes_of(mask), bytes_of(positions), bytes_of(model)};
+  trace_details details{
+      .precision = precision, .op = texts[0], .mask = texts[1], .positions = texts[2], .model = texts[3]};
+  for (const auto& [input, earlier] : inputs) details.inputs.emplace_back(bytes_of(input), earlier);
+  for (const nb::str& weight : weights) details.weights.push_back(bytes_of(weight));
   if (rows_tensor != nullptr && rows_tensor->type() == dtype::i32) {
     details.valid_rows = static_cast<const std::int32_t*>(rows_tensor->data());
   } else if (rows_tensor != nullptr) {
@@ -163,7 +178,7 @@ void bind_files(nb::module_& module) {
   nb::class_<tracer>(module, "Tracer").def("__init__", start_tracer).def("finish", finish_tracer);
   module.def("tracing", tracing);
   module.def("record", record, nb::arg(), nb::arg(), nb::arg(), nb::arg(), nb::arg().none(), nb::arg(), nb::arg(),
-             nb::arg());
+             nb::arg(), nb::arg());
   module.def("trace_step", [](std::uintptr_t on) { without_gil([&] { trace_step(stream_at(on)); }); });
   module.def("matches_globs",
              [](const std::string& globs, const nb::str& name) { return name_set(globs).contains(bytes_of(name)); });

@@ -217,3 +217,18 @@ def test_gradients_through_compiled_code_are_refused(tmp_path):
     with pytest.raises(ks.Error, match="torch.compile"), ks.trace(tmp_path, model, gradients=True):
         ks.record("x", 1)
         model(torch.ones(8))
+
+
+@pytest.mark.parametrize("compiled", [False, True])
+def test_record_names_its_inputs_and_weights(tmp_path, compiled):
+    torch = pytest.importorskip("torch")
+
+    def step(x):
+        ks.record("x", x)
+        ks.record("x", x + 1, inputs="x")
+        ks.record("y", 2 * x + 1, op="add", inputs=["x", ("x", 1)], weights=["w=Q4_K"])
+
+    with ks.trace(tmp_path / "run"):
+        (torch.compile(step, backend="aot_eager", fullgraph=True) if compiled else step)(torch.ones(4))
+    attributes = ks.load(tmp_path / "run").attributes_of("y")
+    assert (attributes["op"], attributes["inputs"], attributes["weights"]) == ("add", '["x#2", "x"]', '["w=Q4_K"]')

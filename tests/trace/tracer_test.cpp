@@ -25,6 +25,29 @@ TEST_F(host_trace, a_point_that_is_off_evaluates_nothing) {
   EXPECT_EQ(evaluated, 0);
 }
 
+TEST_F(host_trace, inputs_become_the_stored_names_of_earlier_tensors) {
+  ks::tracer tracer(folder());
+  for (const char* name : {"x", "x", "where", "where"}) KS_TRACE(name, ks::view(values));
+  ks::trace_details details;
+  details.op = "ADD";
+  details.inputs = {"x", {"x", 1}, {"x", 2}, "unknown"};
+  details.weights = {"bias=F16"};
+  details.positions = "where";
+  KS_TRACE("x", ks::view(values), {}, details);
+  details.inputs = {{"x", -1}};
+  EXPECT_THROW(ks::trace("y", ks::view(values), {}, details), ks::error);
+  details.inputs = {std::string(2 << 20, 'x')};
+  EXPECT_THROW(ks::trace("y", ks::view(values), {}, details), ks::error);
+  tracer.finish();
+
+  const ks::stored_tensor sum = read().tensors.back();
+  EXPECT_EQ(sum.name, "x#3");
+  EXPECT_EQ(attribute(sum, "op"), "ADD");
+  EXPECT_EQ(attribute(sum, "inputs"), R"(["x#2", "x", "x#0", "unknown"])");
+  EXPECT_EQ(attribute(sum, "weights"), R"(["bias=F16"])");
+  EXPECT_EQ(attribute(sum, "positions"), "where#2");
+}
+
 TEST_F(host_trace, copies_at_the_call_and_keeps_what_is_known) {
   ks::tracer tracer(folder());
   KS_TRACE("z", ks::view(values));

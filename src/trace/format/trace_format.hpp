@@ -49,7 +49,12 @@ inline constexpr char source[] = "source";
 inline constexpr char axes[] = "axes";
 inline constexpr char valid_rows[] = "valid_rows";
 inline constexpr char precision[] = "precision";
+inline constexpr char op[] = "op";
+inline constexpr char inputs[] = "inputs";
 inline constexpr char weights[] = "weights";
+inline constexpr char mask[] = "mask";
+inline constexpr char positions[] = "positions";
+inline constexpr char model[] = "model";
 inline constexpr char alarm[] = "alarm";
 inline constexpr char alarm_index[] = "alarm_index";
 inline constexpr char alarm_row[] = "alarm_row";
@@ -60,6 +65,8 @@ inline constexpr char dtype[] = "dtype";
 inline constexpr char shape[] = "shape";
 }  // namespace trace_key
 
+/// The `op` of a tensor that the model is given.
+inline constexpr char input_op[] = "input";
 inline constexpr char watch_mode[] = "watch";
 inline constexpr char holds_summary[] = "summary";
 inline constexpr char holds_packed[] = "packed";

@@ -13,7 +13,7 @@ namespace {
 namespace key = io::trace_metadata;
 
 /// Small enough for a header of the longest names to stay under the format's limit.
-constexpr std::size_t most_entries = 1024;
+constexpr std::size_t most_entries = 1024, most_attribute_bytes = 16 << 20;
 /// Of a file's own metadata, apart from the user's choices: the notes and the reason at their longest.
 constexpr std::uint64_t most_metadata_bytes = 4 << 10;
 
@@ -88,8 +88,22 @@ void archive::write(std::vector<record> records) {
   }
 }
 
+std::string archive::stored_name(const trace_input& link) const {
+  const auto count = occurrences_.find(link.name);
+  if (count == occurrences_.end()) return link.name;
+  // No tensor has the number 0, so a link to one before the first is not mistaken for another.
+  return io::numbered_name(link.name, std::max<std::int64_t>(count->second - link.earlier, 0));
+}
+
+stored_links archive::links_of(const point& origin) const {
+  stored_links links{.inputs = {}, .mask = stored_name(origin.mask), .positions = stored_name(origin.positions)};
+  for (const trace_input& input : origin.inputs) links.inputs.push_back(stored_name(input));
+  return links;
+}
+
 void archive::append(record next, bool in_history) {
   const point& origin = *next.origin;
+  const stored_links links = links_of(origin);
   const std::int64_t occurrence = ++occurrences_[origin.name];
   if (next.stated_rows < 0 || next.stated_rows > origin.rows()) {
     troubles_.note(formatted("the count of valid rows of {} was outside 0 to {}, so all rows were taken as valid",
@@ -100,20 +114,21 @@ void archive::append(record next, bool in_history) {
     ++recorded_;
     return;
   }
-  file_entry entry(std::move(next), io::numbered_name(origin.name, occurrence), found);
+  file_entry entry(std::move(next), io::numbered_name(origin.name, occurrence), links, found);
   if (found && alarm_.empty()) {
     alarm_ = describe(*found, entry.content, entry.stored.name, chosen_.place.rank, chosen_.limit);
   }
   if (found && entry.content.values && !make_room(entry.most_bytes())) {
     alarm_ += formatted("; the budget of {} bytes has no room for its values", chosen_.budget);
     entry.content.values.reset();
-    entry = file_entry(std::move(entry.content), entry.stored.name, found);
+    entry = file_entry(std::move(entry.content), entry.stored.name, links, found);
   }
   if (!make_room(entry.most_bytes())) {
     return close(io::trace_status::stopped,
                  formatted("the budget of {} bytes has no room for {}", chosen_.budget, entry.stored.name));
   }
   pending_bytes_ += entry.most_bytes();
+  pending_attribute_bytes_ += entry.attributes.size();
   pending_.push_back(std::move(entry));
   ++recorded_;
 }
@@ -121,7 +136,8 @@ void archive::append(record next, bool in_history) {
 bool archive::make_room(std::uint64_t bytes) {
   const auto fits = [&] { return reserved_bytes_ + used_bytes_ + pending_bytes_ + bytes <= chosen_.budget; };
   // Sizes are overestimated until they are written.
-  if (!pending_.empty() && (pending_.size() == most_entries || !fits())) flush(io::trace_status::open);
+  const bool is_full = pending_.size() == most_entries || pending_attribute_bytes_ > most_attribute_bytes;
+  if (!pending_.empty() && (is_full || !fits())) flush(io::trace_status::open);
   while (!fits() && history_.size() > 1) forget_oldest_file();
   return fits();
 }
@@ -138,7 +154,7 @@ void archive::flush(const char* status) {
   }
   ++next_file_;
   pending_.clear();
-  pending_bytes_ = 0;
+  pending_bytes_ = pending_attribute_bytes_ = 0;
 }
 
 void archive::forget_oldest_file() {

@@ -39,6 +39,8 @@ class archive {
   };
 
   metadata about(const char* status) const;
+  std::string stored_name(const trace_input& link) const;
+  stored_links links_of(const point& origin) const;
   void append(record next, bool in_history);
   bool make_room(std::uint64_t bytes);
   void flush(const char* status);
@@ -54,7 +56,7 @@ class archive {
 
   std::unordered_map<std::string, std::int64_t> occurrences_;
   std::vector<file_entry> pending_;
-  std::uint64_t pending_bytes_ = 0;
+  std::uint64_t pending_bytes_ = 0, pending_attribute_bytes_ = 0;
   std::int64_t next_file_ = 1;
   /// What the budget must keep free, for the metadata of three files: the first, the one being filled and the last.
   std::uint64_t reserved_bytes_ = 0;

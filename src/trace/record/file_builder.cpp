@@ -17,7 +17,7 @@ void add_member(std::string& object, std::string_view quoted_name, std::string_v
 
 }  // namespace
 
-file_entry::file_entry(record from, std::string name, const std::optional<alarm>& found)
+file_entry::file_entry(record from, std::string name, const stored_links& links, const std::optional<alarm>& found)
     : content(std::move(from)), stored{std::move(name), content.origin->type, content.origin->shape}, attributes("{}") {
   const point& origin = *content.origin;
   const auto add = [&](const char* attribute, const std::string& json) {
@@ -30,6 +30,12 @@ file_entry::file_entry(record from, std::string name, const std::optional<alarm>
     add(key::valid_rows, std::to_string(content.stated_rows));
   }
   if (!origin.precision.empty()) add(key::precision, io::json_string(origin.precision));
+  if (!origin.op.empty()) add(key::op, io::json_string(origin.op));
+  if (!links.inputs.empty()) add(key::inputs, io::json_strings(links.inputs));
+  if (!origin.weights.empty()) add(key::weights, io::json_strings(origin.weights));
+  if (!links.mask.empty()) add(key::mask, io::json_string(links.mask));
+  if (!links.positions.empty()) add(key::positions, io::json_string(links.positions));
+  if (!origin.model.empty()) add(key::model, io::json_string(origin.model));
   if (found) {
     add(key::alarm, io::json_string(found->kind));
     add(key::alarm_value, io::json_string(found->value));

@@ -13,9 +13,15 @@ namespace kernelscope::recording {
 
 using metadata = std::map<std::string, std::string>;
 
+/// The stored names of the tensors that a point refers to.
+struct stored_links {
+  std::vector<std::string> inputs;
+  std::string mask, positions;
+};
+
 /// A record as a file holds it.
 struct file_entry {
-  file_entry(record from, std::string name, const std::optional<alarm>& found);
+  file_entry(record from, std::string name, const stored_links& links, const std::optional<alarm>& found);
 
   /// At least what it adds to a file.
   std::uint64_t most_bytes() const;

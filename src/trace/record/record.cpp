@@ -10,13 +10,40 @@
 namespace kernelscope::recording {
 namespace {
 
-/// With the limit on tensors in a file, this keeps every header under the 100 MB that safetensors allows.
-constexpr std::size_t longest_text = 1024;
+/// With the limits on a file's entries, these keep every header under the 100 MB that safetensors allows.
+constexpr std::size_t longest_text = 1024, longest_lineage = 1 << 20;
 
 /// Escapes, unlike replacement characters, keep different names different.
 std::string storable(std::string_view text) {
   const bool plain = std::ranges::all_of(text, [](char c) { return c >= ' ' && c <= '~'; });
   return plain ? std::string(text) : printable(text);
+}
+
+void describe_lineage(const trace_details& details, point& result) {
+  const auto keep = [&](std::string_view text) {
+    // Quotes, a comma and a repeat number.
+    constexpr std::size_t punctuation = 24;
+    result.lineage_bytes += text.empty() ? 0 : text.size() + punctuation;
+    if (result.lineage_bytes > longest_lineage) {
+      fail("trace", "\"{}\" names its inputs and weights in over {} bytes", result.name, longest_lineage);
+    }
+    return storable(text);
+  };
+  result.op = keep(details.op);
+  result.mask = keep(details.mask);
+  result.positions = keep(details.positions);
+  result.model = keep(details.model);
+  for (const trace_input& input : details.inputs) {
+    if (input.name.empty() || input.earlier < 0) {
+      fail("trace", "\"{}\" has the input (\"{}\", {}); expected a name, and 0 or more", result.name,
+           printable(input.name), input.earlier);
+    }
+    result.inputs.emplace_back(keep(input.name), input.earlier);
+  }
+  for (const std::string& weight : details.weights) {
+    if (weight.empty()) fail("trace", "\"{}\" has an empty weight; expected NAME=FORMAT", result.name);
+    result.weights.push_back(keep(weight));
+  }
 }
 
 }  // namespace
@@ -41,6 +68,7 @@ std::shared_ptr<const point> describe_point(std::string_view name, const tensor_
   result->type = tensor.type();
   result->shape = tensor.shape();
   result->precision = storable(details.precision);
+  describe_lineage(details, *result);
   if (!where.file.empty()) {
     const std::string_view file = where.file.substr(where.file.size() - std::min(where.file.size(), longest_text));
     result->source = storable(file) + ':' + std::to_string(where.line);
@@ -68,7 +96,8 @@ std::int64_t record::watched_elements() const {
 }
 
 std::uint64_t record::footprint() const {
-  return sizeof(record) + sizeof(point) + origin->name.size() + origin->source.size() + (values ? origin->bytes() : 0);
+  const std::uint64_t text = origin->name.size() + origin->source.size() + origin->lineage_bytes;
+  return sizeof(record) + sizeof(point) + text + (values ? origin->bytes() : 0);
 }
 
 bool record::allocate() {

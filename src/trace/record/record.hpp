@@ -21,6 +21,11 @@ struct point {
   std::vector<std::string> axes;
   std::string precision;
   bool declares_rows = false;
+  std::string op{}, mask{}, positions{}, model{};
+  std::vector<trace_input> inputs{};
+  std::vector<std::string> weights{};
+  /// The length of all those.
+  std::size_t lineage_bytes = 0;
 
   std::int64_t rows() const { return shape.empty() ? 1 : shape[0]; }
   std::int64_t row_size() const;

@@ -41,6 +41,12 @@ diff_tensor describe(const measured_run& run, std::size_t at, const judgement& j
   tensor.pairing_guessed = pair.guessed;
   tensor.pairing_detail = pair.reason + (pair.reason.empty() || pair.layout.empty() ? "" : "; ") + pair.layout;
   tensor.source = attribute(pair, io::trace_key::source);
+  if (const lineage* side = lineage_of(run, static_cast<std::int64_t>(at))) {
+    diff_node node = side->node_of(static_cast<std::int64_t>(at));
+    tensor.op = std::move(node.op);
+    tensor.weights = std::move(node.weights);
+    tensor.inputs = side->input_names(static_cast<std::int64_t>(at));
+  }
   return tensor;
 }
 

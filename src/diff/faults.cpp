@@ -105,6 +105,16 @@ bool add_recurrence(const measured_run& run, std::int64_t at, const diff_fault* 
   return true;
 }
 
+/// With edges, the last good tensor is one that fed the fault, and not just the one before it.
+void add_path(const measured_run& run, const std::vector<judgement>& judged, diff_fault& fault) {
+  if (const lineage* side = lineage_of(run, fault.position)) fault.path = side->path_to(fault.position);
+  const std::vector<std::int64_t>* inputs = run.graph.inputs_of(fault.position);
+  if (inputs == nullptr) return;
+  std::int64_t latest = -1;
+  for (const std::int64_t input : *inputs) latest = judged[input].is == status::ok ? std::max(latest, input) : latest;
+  fault.last_good = latest < 0 ? std::nullopt : std::optional(run.paired.pairs[latest].run_name);
+}
+
 void word_recurrences(const measured_run& run, diff_fault& fault) {
   if (!fault.evidence.contains("again_at")) return;
   const auto& positions = std::get<std::vector<std::int64_t>>(fault.evidence.at("again_at"));
@@ -131,6 +141,7 @@ judged_run find_faults(measured_run& run) {
     faults.push_back(*fault);
     faults.back().weak = judged.wrong >= cause::uneven && judged.excess < clear_excess;
     faults.back().last_good = std::exchange(last_good, std::nullopt);
+    add_path(run, result.judged, faults.back());
   }
   for (diff_fault& fault : faults) word_recurrences(run, fault);
   return result;

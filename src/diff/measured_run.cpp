@@ -7,7 +7,6 @@
 #include "core/format.hpp"
 #include "core/text.hpp"
 #include "diff/verdict/limits.hpp"
-#include "io/json.hpp"
 #include "trace/format/trace_format.hpp"
 
 namespace kernelscope::diagnose {
@@ -33,18 +32,42 @@ pairing pair_or_refuse(const tensor_set& reference, const tensor_set& run, const
   return paired;
 }
 
-/// What a trace says went into a tensor: its `precision`, or else the coarsest format among its `weights`.
-std::optional<precision> traced_precision(const tensor_pair& pair, allowance& grounds) {
-  if (const std::string text = attribute(pair, io::trace_key::precision); !text.empty()) return parse_precision(text);
-  const std::string weights = attribute(pair, io::trace_key::weights);
-  if (weights.empty()) return std::nullopt;
-  grounds = allowance::weights_dtype;
+/// The coarsest format among the weights that went into a pair since its inputs.
+std::optional<precision> coarsest_weights(const measured_run& run, std::int64_t position) {
+  const auto weights_in = [&](const lineage& side) { return side.weights_in(side.ancestry_of(position)); };
+  const std::array sides = {weights_in(*run.reference_lineage), weights_in(*run.run_lineage)};
   std::optional<precision> coarsest;
-  for (const std::string& item : weights.starts_with('[') ? io::parse_json_strings(weights) : std::vector{weights}) {
-    const std::optional<precision> format = weights_precision(item);
-    if (format && (!coarsest || format->noise > coarsest->noise)) coarsest = format;
+  for (const std::size_t side : {0, 1}) {
+    for (const std::string& item : sides[side]) {
+      const std::optional<precision> format = weights_precision(item, std::ranges::count(sides[1 - side], item) > 0);
+      if (format && (!coarsest || format->noise > coarsest->noise)) coarsest = format;
+    }
   }
   return coarsest;
+}
+
+/// What a trace says went into a tensor: its `precision`, or else the format of its weights.
+std::optional<precision> traced_precision(const measured_run& run, std::int64_t position, allowance& grounds) {
+  const std::string text = attribute(run.paired.pairs[position], io::trace_key::precision);
+  if (!text.empty()) return parse_precision(text);
+  grounds = allowance::weights_dtype;
+  return coarsest_weights(run, position);
+}
+
+void follow_edges(const tensor_set& reference, const tensor_set& run, measured_run& result) {
+  const std::vector<tensor_pair>& pairs = result.paired.pairs;
+  const lineage& of_reference = result.reference_lineage.emplace(reference, pairs, &tensor_pair::reference_stored);
+  const lineage& of_run = result.run_lineage.emplace(run, pairs, &tensor_pair::run_stored);
+  if (!of_reference.has_edges() && !of_run.has_edges()) return;
+  std::map<std::pair<std::string_view, std::string_view>, std::int64_t> first_steps;
+  for (std::int64_t at = 0; at < std::ssize(pairs); ++at) {
+    result.graph.inputs.push_back(joint_inputs(of_reference.ancestry_of(at), of_run.ancestry_of(at)));
+    const std::pair point(io::traced_name(pairs[at].reference_name), io::traced_name(pairs[at].run_name));
+    const std::int64_t first = first_steps.try_emplace(point, at).first->second;
+    const bool is_later_step =
+        attribute(pairs[first], io::trace_key::step) != attribute(pairs[at], io::trace_key::step);
+    result.graph.first_step.push_back(is_later_step ? first : at);
+  }
 }
 
 void expect_noise(std::size_t index, declared_precisions& declared, measured_run& result) {
@@ -53,7 +76,7 @@ void expect_noise(std::size_t index, declared_precisions& declared, measured_run
   allowance grounds = allowance::declared_precision;
   std::optional<precision> known = declared.find(pair.run_name, pair.reference_name);
   try {
-    if (!known) known = traced_precision(pair, grounds);
+    if (!known) known = traced_precision(result, static_cast<std::int64_t>(index), grounds);
   } catch (const error& problem) {
     result.notes.push_back({"precision", pair.run_name, formatted("Ignored in the trace: {}.", problem.what())});
   }
@@ -108,6 +131,16 @@ void apply_baseline(const tensor_set& reference, const diff_options& options, me
 
 }  // namespace
 
+const lineage* lineage_of(const measured_run& run, std::int64_t position) {
+  if (!run.run_lineage || !run.reference_lineage) return nullptr;
+  const tensor_pair& pair = run.paired.pairs[position];
+  for (const char* key : {io::trace_key::inputs, io::trace_key::op, io::trace_key::weights}) {
+    if (pair.run_attributes.contains(key)) return &*run.run_lineage;
+    if (pair.reference_attributes.contains(key)) return &*run.reference_lineage;
+  }
+  return nullptr;
+}
+
 measured_run measure_run(const tensor_set& reference, const tensor_set& run, const diff_options& options) {
   if (options.exact && (!options.baseline.empty() || !options.precision.empty())) {
     fail("diff", "an exact comparison takes neither a baseline nor a precision");
@@ -115,6 +148,7 @@ measured_run measure_run(const tensor_set& reference, const tensor_set& run, con
   declared_precisions declared(options.precision);
   measured_run result{.paired = pair_or_refuse(reference, run, options), .graph = {.exact = options.exact}};
   const std::vector<tensor_pair>& pairs = result.paired.pairs;
+  follow_edges(reference, run, result);
   result.seen = observe_all(pairs, options.exact, "comparing", options.progress);
   if (!options.exact) result.excused = look_closer(pairs, result.seen);
 

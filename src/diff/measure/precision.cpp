@@ -84,12 +84,12 @@ precision parse_precision(std::string_view name) {
   return {info(type).name, std::ldexp(4.0, -info(type).bits) * (type == dtype::boolean ? 0 : 1), 0};
 }
 
-std::optional<precision> weights_precision(std::string_view text) {
+std::optional<precision> weights_precision(std::string_view text, bool in_common) {
   // ggml's block formats give their width after a Q: Q8_0, Q4_K, IQ4_XS, TQ2_0. Other formats are dtypes.
   const std::string_view name = text.substr(text.find_last_of("=: ") + 1);
   const std::size_t letter = name.substr(0, 2).find_first_of("Qq");
   if (letter != std::string_view::npos && leading_digits(name.substr(letter + 1)) == 1) {
-    return parse_precision(name[letter + 1] == '8' ? "int8" : "int4");
+    return parse_precision(name[letter + 1] == '8' || in_common ? "int8" : "int4");
   }
   try {
     return parse_precision(name.ends_with("FP4") ? "fp4" : name);

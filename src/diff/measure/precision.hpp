@@ -36,7 +36,8 @@ precision inferred_precision(dtype reference, dtype run, const measurement& meas
 precision parse_precision(std::string_view name);
 
 /// For one item of a trace's `weights`, such as "blk.3.attn_q.weight=Q4_K". Nothing if it ends in no known format.
-std::optional<precision> weights_precision(std::string_view text);
+/// A weight that both sides have `in_common` is rounded alike, and leaves only what a kernel does to suit it.
+std::optional<precision> weights_precision(std::string_view text, bool in_common = false);
 
 /// The formats whose use for operands would give even noise of this size.
 std::vector<std::string> formats_explaining(double noise);

@@ -22,6 +22,24 @@ double growth_over(const statistics& levels, const statistics& inputs, double ro
   return product > 0 ? std::pow(product, 1.0 / std::size(sizes)) : 0;
 }
 
+std::optional<double> growth_along_edges(std::span<const observation> seen, const run_graph& graph,
+                                         const std::vector<std::int64_t>& members) {
+  // With fewer, a faulty layer would set the median.
+  constexpr std::size_t fewest_layers = 3;
+  std::vector<double> growths;
+  for (const std::int64_t at : members) {
+    const std::vector<std::int64_t>* sources = graph.inputs_of(at);
+    if (sources == nullptr) continue;
+    statistics inputs{};
+    for (const std::int64_t source : *sources) {
+      std::ranges::transform(inputs, seen[source].measured.levels, inputs.begin(), std::ranges::max);
+    }
+    growths.push_back(growth_over(seen[at].measured.levels, inputs, seen[at].format.noise));
+  }
+  if (growths.size() < fewest_layers) return std::nullopt;
+  return std::max(1.0, quantile(growths, 0.5));
+}
+
 }  // namespace
 
 bool shows_noise(const observation& seen) {
@@ -31,8 +49,11 @@ bool shows_noise(const observation& seen) {
          (!seen.incomparable || seen.rest);
 }
 
-role_survey::role_survey(std::span<const observation> seen, const std::vector<int>& roles)
-    : seen_(seen), numbers_(roles), tensors_(seen.size()), roles_(roles.empty() ? 0 : std::ranges::max(roles) + 1) {
+role_survey::role_survey(std::span<const observation> seen, const run_graph& graph)
+    : seen_(seen),
+      numbers_(graph.roles),
+      tensors_(seen.size()),
+      roles_(numbers_.empty() ? 0 : std::ranges::max(numbers_) + 1) {
   std::vector<double> growths(seen.size());
   std::deque<std::int64_t> recent;
   for (std::int64_t at = 0; at < std::ssize(seen); ++at) {
@@ -48,7 +69,7 @@ role_survey::role_survey(std::span<const observation> seen, const std::vector<in
     own.recent_begin = recent.empty() ? 0 : recent.front();
     if (own.original || !shows_noise(seen[at])) continue;
     growths[at] = growth_over(measured.levels, inputs, seen[at].format.noise);
-    roles_[roles[at]].members.push_back(at);
+    roles_[numbers_[at]].members.push_back(at);
     recent.push_back(at);
     if (recent.size() > recent_count) recent.pop_front();
   }
@@ -61,6 +82,7 @@ role_survey::role_survey(std::span<const observation> seen, const std::vector<in
     };
     if (job.members.size() < 2) continue;
     job.growth = median([&](std::int64_t at) { return growths[at]; });
+    job.over_inputs = growth_along_edges(seen, graph, job.members);
     job.magnitude = median([&](std::int64_t at) { return seen[at].measured.magnitude; });
   }
 }

@@ -13,7 +13,7 @@ bool shows_noise(const observation& seen);
 /// What the tensors of a role have in common, over the whole run.
 class role_survey {
  public:
-  role_survey(std::span<const observation> seen, const std::vector<int>& roles);
+  role_survey(std::span<const observation> seen, const run_graph& graph);
 
   /// The earlier tensor with the same errors, if this is that tensor under another name.
   std::optional<std::int64_t> original(std::int64_t position) const { return tensors_[position].original; }
@@ -23,6 +23,8 @@ class role_survey {
   bool is_first(std::int64_t position) const { return role_of(position).members.front() == position; }
   /// The factor by which the role's operation usually raises the noise of the tensors just before it.
   double growth(std::int64_t position) const { return role_of(position).growth; }
+  /// The same over its own inputs, and at least 1. Unset unless edges show it in several layers.
+  std::optional<double> growth_over_inputs(std::int64_t position) const { return role_of(position).over_inputs; }
   /// How many times larger the tensor's values are than is usual for its role.
   double size_ratio(std::int64_t position) const;
   /// The most typical error that the role has in the next layers; 0 if there are none.
@@ -36,6 +38,7 @@ class role_survey {
   struct role {
     std::vector<std::int64_t> members;
     double growth = 1, magnitude = 0;
+    std::optional<double> over_inputs;
   };
 
   const role& role_of(std::int64_t position) const { return roles_[numbers_[position]]; }

@@ -6,6 +6,7 @@
 
 #include "diff/verdict/limits.hpp"
 #include "diff/verdict/steps.hpp"
+#include "diff/verdict/upstream.hpp"
 
 namespace kernelscope::diagnose {
 namespace {
@@ -18,35 +19,6 @@ constexpr double most_plain_noise = 0.15;
 constexpr double inherited_growth = 6, boundless_error = 0.25;
 /// Extremes are too much a matter of chance to be set by one other run, so this share of the inputs' counts too.
 constexpr double inputs_beside_baseline = 0.7;
-
-/// The levels of the tensors so far, for the highest since any position.
-class history {
- public:
-  void add(std::int64_t position, const statistics& levels) {
-    for (int each = 0; each < statistic_count; ++each) {
-      std::vector<entry>& stack = stacks_[each];
-      while (!stack.empty() && stack.back().level <= levels[each]) stack.pop_back();
-      stack.push_back({position, levels[each]});
-    }
-  }
-
-  statistics highest_since(std::int64_t position) const {
-    statistics highest{};
-    for (int each = 0; each < statistic_count; ++each) {
-      const auto first = std::ranges::lower_bound(stacks_[each], position, {}, &entry::position);
-      if (first != stacks_[each].end()) highest[each] = first->level;
-    }
-    return highest;
-  }
-
- private:
-  struct entry {
-    std::int64_t position;
-    double level;
-  };
-  /// Only entries that no later one outdoes.
-  std::array<std::vector<entry>, statistic_count> stacks_;
-};
 
 /// Whether narrow integers differ only as codes of noisy floats would: by the noise, and by one step of rounding.
 bool is_requantised(const observation& seen, double noise) {
@@ -75,12 +47,13 @@ class walk {
         noise_(noise),
         graph_(graph),
         fitted_(fitted),
-        roles_(seen, graph.roles),
-        last_of_role_(seen.size()) {
+        roles_(seen, graph),
+        upstream_(seen, graph, roles_) {
     for (std::int64_t at = 0; at < std::ssize(seen); ++at) {
       const std::optional<std::int64_t> original = roles_.original(at);
       const bool is_copy = original && seen[at].structure == observation::misfit::none;
       results.push_back(is_copy ? copy_of(results[*original]) : judge_and_learn(at));
+      if (is_copy) upstream_.add_copy(at, *original);
     }
   }
 
@@ -93,14 +66,8 @@ class walk {
     return original;
   }
 
-  /// A trace has an order and no graph. What feeds a tensor came in its own layer: since the last tensor of its role.
-  std::int64_t inputs_begin(std::int64_t at) const {
-    const std::optional<std::int64_t> last = last_of_role_[graph_.roles[at]];
-    return std::max(last ? std::min(*last, roles_.recent_begin(at)) : 0, recovered_at_);
-  }
-
   input_noise inputs_of(std::int64_t at, const statistics& carried) const {
-    const bool is_first = !last_of_role_[graph_.roles[at]];
+    const bool is_first = upstream_.is_first_of_role(at);
     const double growth = roles_.growth(at) * (is_first ? fitted_.first_of_role : 1);
     input_noise inputs{carried, std::clamp(growth, 1.0, fitted_.most_role_growth), is_first, coarse_, best_row_share_};
     if (!graph_.accumulates) inputs = {};
@@ -125,16 +92,16 @@ class walk {
     return are_few ? judgement{.unsure = doubt::hidden_choice} : judgement{.wrong = cause::unequal};
   }
 
-  judgement judge_floats(std::int64_t at, input_noise inputs) const {
+  judgement judge_floats(std::int64_t at, input_noise inputs, bool after_fault) const {
     const observation& seen = seen_[at];
     measurement measured = seen.rest.value_or(seen.measured);
     if (seen.underflows) measured.levels[zeroed] = 0;
-    if (seen.excused == excuse::activation && !noise_before_fault_)
+    if (seen.excused == excuse::activation && !after_fault)
       std::ranges::transform(inputs.levels, measured.levels, inputs.levels.begin(), std::ranges::max);
     const judgement result = assess(measured, noise_[at], inputs, fitted_);
     if (result.wrong == cause::gross && rerouted_) return {.is = status::diverged, .unsure = doubt::gap};
     if (result.wrong != cause::step) return result;
-    const bool opens_trace = history_.highest_since(0)[typical_row] == 0;
+    const bool opens_trace = !upstream_.has_seen_noise();
     return weigh_step(result,
                       {seen_, roles_, at, opens_trace, noise_[at].declared || noise_[at].measured,
                        follows_position(measured, inputs, fitted_)},
@@ -142,9 +109,9 @@ class walk {
   }
 
   /// As if the tensors that fed it had these errors, and were right.
-  judgement judge_against(std::int64_t at, const statistics& carried) const {
+  judgement judge_against(std::int64_t at, const upstream::arrival& came) const {
     const observation& seen = seen_[at];
-    const input_noise inputs = inputs_of(at, carried);
+    const input_noise inputs = inputs_of(at, came.noise);
     const double noise = inputs.levels[typical_row];
     const cause mark = seen.other_tokens ? cause::none : hard_check(seen, std::max(noise, seen.format.noise));
     if (seen.incomparable && mark == cause::none) {
@@ -152,7 +119,7 @@ class walk {
     }
 
     judgement result;
-    if (seen.is == kind::floats) result = judge_floats(at, inputs);
+    if (seen.is == kind::floats) result = judge_floats(at, inputs, came.wrong.has_value());
     if (seen.is == kind::summaries) result = assess_summary(seen.measured, noise_[at], inputs);
     if (seen.is == kind::discrete) result = judge_whole_numbers(seen, noise);
     add_excuse(seen.excused, result.widened);
@@ -171,34 +138,25 @@ class walk {
   }
 
   /// Whether the wrong tensors that may have fed it can explain its error.
-  bool inherits(std::int64_t at) const {
-    const observation& seen = seen_[at];
-    const std::int64_t begin = inputs_begin(at);
+  bool inherits(const observation& seen, const harm& wrong) const {
     // After a fault the values no longer show which tensors belong together, so a guess may be the wrong partner.
     if (graph_.exact || seen.guessed) return true;
-    if (seen.structure == observation::misfit::of_shapes) return last_misshapen_ >= begin;
-    if (last_nonfinite_ >= begin) return true;
+    if (seen.structure == observation::misfit::of_shapes) return wrong.misshapen;
+    if (wrong.nonfinite) return true;
     if (seen.measured.nonfinite_errors > 0 || seen.has_own_pattern) return false;
     if (!shows_noise(seen)) return true;
-    // One operation can spread a row's or a channel's error over all.
-    const statistics wrong = wrong_history_.highest_since(begin);
-    const double error = std::max({wrong[worst_row], wrong[worst_column], wrong[peak] / ordinary_noise[peak]});
-    return error > boundless_error || seen.measured.levels[worst_row] <= inherited_growth * error;
+    return wrong.error > boundless_error || seen.measured.levels[worst_row] <= inherited_growth * wrong.error;
   }
 
   judgement judge_and_learn(std::int64_t at) {
-    if (noise_before_fault_ && last_wrong_ < inputs_begin(at) && !graph_.exact) {
-      noise_before_fault_.reset();
-      recovered_at_ = last_wrong_ + 1;
-    }
-    const statistics carried = history_.highest_since(inputs_begin(at));
-    judgement result = judge_against(at, noise_before_fault_.value_or(carried));
-    if (noise_before_fault_ && (result.is == status::fault || result.unsure != doubt::none)) {
-      if (inherits(at)) result.is = status::inherited;
+    const upstream::arrival came = upstream_.arrive(at);
+    judgement result = judge_against(at, came);
+    if (came.wrong && (result.is == status::fault || result.unsure != doubt::none)) {
+      if (inherits(seen_[at], *came.wrong)) result.is = status::inherited;
       result.unsure = doubt::none;
     }
-    if (result.is == status::fault || result.is == status::inherited) remember_wrong(at, carried);
     if (result.is == status::ok && result.unsure == doubt::none && has_grown_too_far(at)) result.unsure = doubt::growth;
+    upstream_.pass_on(at, came, result.is == status::fault || result.is == status::inherited);
     learn(at, result);
     return result;
   }
@@ -211,19 +169,6 @@ class walk {
     return seen_[at].is == kind::floats && level > bound && !std::exchange(grown_, true);
   }
 
-  void remember_wrong(std::int64_t at, const statistics& carried) {
-    if (!graph_.accumulates) return;
-    const observation& seen = seen_[at];
-    noise_before_fault_ = noise_before_fault_.value_or(carried);
-    last_wrong_ = at;
-    if (seen.measured.nonfinite_errors > 0) last_nonfinite_ = at;
-    if (seen.structure == observation::misfit::of_shapes) last_misshapen_ = at;
-    statistics levels = seen.measured.levels;
-    // Wrong indices or shapes can lead to anything, and a summary shows only a part of the error.
-    if (seen.is != kind::floats || seen.structure != observation::misfit::none) levels[worst_row] = 1;
-    wrong_history_.add(at, levels);
-  }
-
   void learn(std::int64_t at, const judgement& result) {
     const observation& seen = seen_[at];
     rerouted_ = rerouted_ || result.widened.has(allowance::near_tie) || (seen.incomparable && seen.rest);
@@ -231,13 +176,8 @@ class walk {
               (noise_[at].measured && (*noise_[at].measured)[typical_row] > most_plain_noise) ||
               (result.widened.has(allowance::undecided_step) && seen.measured.levels[typical_row] > coarse_rounding);
     if (!shows_noise(seen)) return;
-    last_of_role_[graph_.roles[at]] = at;
     const double typical = seen.measured.levels[typical_row];
     best_row_share_ = typical > 0 ? seen.measured.best_row / typical : 1;
-    // A coarse dtype rounds unevenly, and says nothing of the tensors that it does not feed.
-    const bool is_stored_coarsely =
-        seen.format.noise > coarse_rounding && seen.measured.levels[typical_row] < seen.format.noise;
-    history_.add(at, is_stored_coarsely ? statistics{seen.measured.levels[typical_row]} : seen.measured.levels);
     if (!noise_[at].measured || result.is != status::ok || !graph_.accumulates) return;
     const double baseline = std::max((*noise_[at].measured)[typical_row], noise_[at].rounding);
     drift_ = std::max(1.0, (drift_ + seen.measured.levels[typical_row] / baseline) / 2);
@@ -248,12 +188,8 @@ class walk {
   const run_graph& graph_;
   const fitted_constants& fitted_;
   role_survey roles_;
+  upstream upstream_;
 
-  history history_, wrong_history_;
-  std::vector<std::optional<std::int64_t>> last_of_role_;
-  /// Set from a fault until a whole layer has passed without one.
-  std::optional<statistics> noise_before_fault_;
-  std::int64_t last_wrong_ = -1, last_nonfinite_ = -1, last_misshapen_ = -1, recovered_at_ = 0;
   /// Whether tokens have made other choices, and whether anything so far accounts for much noise.
   bool rerouted_ = false, coarse_ = false, grown_ = false;
   /// How much noisier than the baseline the run has been of late.

@@ -60,6 +60,14 @@ struct run_graph {
   bool accumulates = true;
   /// Whether any difference is a fault.
   bool exact = false;
+  /// The earlier tensors that each was computed from, where a trace says. Empty if none does.
+  std::vector<std::optional<std::vector<std::int64_t>>> inputs{};
+  /// For each, the first tensor from the same trace point, which is itself in the first step. Set with `inputs`.
+  std::vector<std::int64_t> first_step{};
+
+  const std::vector<std::int64_t>* inputs_of(std::int64_t position) const {
+    return !inputs.empty() && inputs[position] ? &*inputs[position] : nullptr;
+  }
 };
 
 enum class status : std::uint8_t { ok, fault, inherited, diverged, unchecked };

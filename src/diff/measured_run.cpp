@@ -26,8 +26,10 @@ std::string some_names(const tensor_set& set) {
 pairing pair_or_refuse(const tensor_set& reference, const tensor_set& run, const diff_options& options) {
   pairing paired = pair_tensors(reference, run, {options.map, options.exact, options.progress});
   if (paired.pairs.empty()) {
-    fail("diff", "no tensors pair up between {} ({}) and {} ({})", printable(reference.path), some_names(reference),
-         printable(run.path), some_names(run));
+    std::string notes;
+    for (const std::string& note : paired.notes) notes += "; " + note;
+    fail("diff", "no tensors pair up between {} ({}) and {} ({}){}", printable(reference.path), some_names(reference),
+         printable(run.path), some_names(run), notes);
   }
   return paired;
 }

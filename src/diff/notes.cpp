@@ -115,6 +115,7 @@ void add_doubts(const measured_run& run, const std::vector<judgement>& judged, d
                             formatted("{} To settle it, {}.", question.text, question.remedy)});
     if (report.to_settle.empty()) report.to_settle = question.remedy;
   }
+  if (run.paired.fed_other_tokens) report.to_settle = "feed both the same tokens";
   if (report.to_settle.empty() && report.incomplete) report.to_settle = "record the whole run";
   if (!report.faults.empty()) report.to_settle.clear();
 }

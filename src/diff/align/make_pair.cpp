@@ -61,6 +61,10 @@ tensor_pair describe(const unit& one) {
                    .reference_stored = &reference,
                    .run_stored = &run,
                    .shape = one.reference.copies[0].shape()};
+  if (one.picks_rows) {
+    pair.reference_attributes.erase(io::trace_key::valid_rows);
+    pair.run_attributes.erase(io::trace_key::valid_rows);
+  }
   if (one.run.copies.size() == 1 && one.run.side->world_size() > 1) pair.rank = run.rank;
   return pair;
 }

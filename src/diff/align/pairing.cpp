@@ -5,6 +5,7 @@
 #include "core/text.hpp"
 #include "diff/align/rank_faults.hpp"
 #include "diff/align/stages.hpp"
+#include "diff/align/tokens/token_alignment.hpp"
 #include "diff/match/stages.hpp"
 
 namespace kernelscope::diagnose {
@@ -53,14 +54,78 @@ void report_absent_ranks(const matching& state, pairing& result) {
   if (!after->fault) after->fault = missing_rank_fault(run.absent_ranks, "nothing that ran there could be checked");
 }
 
-std::vector<unpaired_tensor> unpaired(const matching& state, std::size_t which, const std::vector<bool>& paired) {
+std::vector<unpaired_tensor> unpaired(const tensor_index& side, const std::function<bool(std::size_t)>& is_paired) {
   std::vector<unpaired_tensor> tensors;
-  for (std::size_t index = 0; index < paired.size(); ++index) {
-    const stored_tensor& tensor = state.at(which, index).first();
-    if (!paired[state.original(which, index)] && !state.is_ignored(which, index))
-      tensors.push_back({tensor.name, tensor.type, tensor.shape});
+  for (std::size_t index = 0; index < side.entries.size(); ++index) {
+    const stored_tensor& tensor = side.entries[index].first();
+    if (!is_paired(index)) tensors.push_back({tensor.name, tensor.type, tensor.shape});
   }
   return tensors;
+}
+
+/// The pairs, and for each side the entries that are in one.
+std::pair<pairing, members> make_pairs(matching& state, std::vector<linked_tensors> linked) {
+  const bool reference_ordered = state.side(reference_side).set->ordered, run_ordered = state.side(run_side).set->ordered;
+  std::vector<unit> units = cut_into_units(state, std::move(linked));
+  sort_by_execution(units, !run_ordered && reference_ordered);
+  std::vector<chosen_arrangement> settled = choose_arrangements(state, units);
+  adopt_conventions(state, units, settled);
+
+  pairing result{.order_is_guess = !run_ordered && !reference_ordered,
+                 .ranks = std::max(state.side(run_side).world_size(), 1)};
+  result.pairs.reserve(units.size());
+  name_table roles;
+  members paired;
+  for (std::size_t index = 0; index < units.size(); ++index) {
+    state.report_progress("checking ranks", result.pairs.size(), units.size());
+    std::optional<tensor_pair> pair = make_pair(units[index], settled[index], state.values());
+    if (!pair) continue;
+    pair->role = static_cast<int>(roles.add(units[index].role()).number);
+    result.pairs.push_back(std::move(*pair));
+    paired[reference_side].push_back(units[index].reference.position());
+    paired[run_side].push_back(units[index].run.position());
+  }
+  result.partly_compared = std::move(state.partly_compared);
+  result.notes = std::move(state.notes);
+  if (result.pairs.size() < units.size()) {
+    result.notes.push_back(
+        counted(std::ssize(units) - std::ssize(result.pairs), "tensor") +
+        " stayed unpaired: summaries cannot be cut or joined, nor sums made without all their ranks");
+  }
+  report_absent_ranks(state, result);
+  return {std::move(result), std::move(paired)};
+}
+
+pairing pair_as_recorded(matching& state, const pairing_options& options) {
+  link_entries(state, options);
+  std::vector<linked_tensors> linked;
+  for (const link& joined : state.links()) {
+    if (!joined.is_removed()) linked.push_back({&joined, state.tensors(joined)});
+  }
+  auto [result, paired] = make_pairs(state, std::move(linked));
+  for (const std::size_t which : {reference_side, run_side}) {
+    std::vector<bool> has_pair(state.size(which));
+    for (const std::size_t index : paired[which]) has_pair[state.original(which, index)] = true;
+    (which == run_side ? result.only_in_run : result.only_in_reference) =
+        unpaired(state.side(which), [&](std::size_t index) {
+          return has_pair[state.original(which, index)] || state.is_ignored(which, index);
+        });
+  }
+  return std::move(result);
+}
+
+pairing pair_by_tokens(const matching& recorded, token_alignment& tokens, const pairing_options& options) {
+  const token_sample& sample = tokens.sample();
+  matching sampled(sample.set(reference_side), sample.set(run_side), options);
+  sampled.narrow = [&](tensor_group& group) { sample.narrow(group); };
+  link_entries(sampled, options);
+  tokens.link_ids(sampled);
+  pairing result = make_pairs(sampled, tokens.expand(sampled)).first;
+  for (const std::size_t which : {reference_side, run_side}) {
+    (which == run_side ? result.only_in_run : result.only_in_reference) = unpaired(
+        recorded.side(which), [&](std::size_t index) { return tokens.is_accounted_for(sampled, which, index); });
+  }
+  return result;
 }
 
 }  // namespace
@@ -79,36 +144,9 @@ std::vector<int> ranks_holding(const tensor_pair& pair, const dims& begin, const
 pairing pair_tensors(const tensor_set& reference, const tensor_set& run, const pairing_options& options) {
   using namespace match;
   matching state(reference, run, options);
-  link_entries(state, options);
-  std::vector<unit> units = cut_into_units(state);
-  sort_by_execution(units, !run.ordered && reference.ordered);
-  std::vector<chosen_arrangement> settled = choose_arrangements(state, units);
-  adopt_conventions(state, units, settled);
-
-  pairing result{.order_is_guess = !run.ordered && !reference.ordered,
-                 .ranks = std::max(state.side(run_side).world_size(), 1)};
-  result.pairs.reserve(units.size());
-  name_table roles;
-  std::vector<bool> reference_paired(state.size(reference_side)), run_paired(state.size(run_side));
-  for (std::size_t index = 0; index < units.size(); ++index) {
-    state.report_progress("checking ranks", result.pairs.size(), units.size());
-    std::optional<tensor_pair> pair = make_pair(units[index], settled[index], state.values());
-    if (!pair) continue;
-    pair->role = static_cast<int>(roles.add(units[index].role()).number);
-    result.pairs.push_back(std::move(*pair));
-    reference_paired[state.original(reference_side, units[index].reference.position())] = true;
-    run_paired[state.original(run_side, units[index].run.position())] = true;
-  }
-  result.only_in_reference = unpaired(state, reference_side, reference_paired);
-  result.only_in_run = unpaired(state, run_side, run_paired);
-  result.partly_compared = std::move(state.partly_compared);
-  result.notes = std::move(state.notes);
-  if (result.pairs.size() < units.size()) {
-    result.notes.push_back(
-        counted(std::ssize(units) - std::ssize(result.pairs), "tensor") +
-        " stayed unpaired: summaries cannot be cut or joined, nor sums made without all their ranks");
-  }
-  report_absent_ranks(state, result);
+  token_alignment tokens(state, options.exact);
+  pairing result = tokens.is_needed() ? pair_by_tokens(state, tokens, options) : pair_as_recorded(state, options);
+  tokens.report(result);
   return result;
 }
 

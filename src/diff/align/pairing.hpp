@@ -45,7 +45,7 @@ struct pair_values {
 struct structural_fault {
   /// One of the report's patterns.
   std::string pattern;
-  /// "shape", "replicas_disagree", "same_shard", "reduced_twice", "missing_rank".
+  /// "shape", "replicas_disagree", "same_shard", "reduced_twice", "missing_rank", "tokens".
   std::string kind;
   std::optional<int> rank;
   /// One line for a person. It may hold users' text.
@@ -107,6 +107,8 @@ struct pairing {
   std::vector<std::string> partly_compared;
   /// What a person should know, such as a rule that matched nothing. The sets' own warnings are not repeated.
   std::vector<std::string> notes;
+  /// Whether each side has tokens that the other was not fed, so that they could not be compared.
+  bool fed_other_tokens = false;
   bool order_is_guess = false;
   /// The number of ranks in the run.
   int ranks = 1;

@@ -6,6 +6,14 @@
 
 namespace kernelscope::diagnose::match {
 
+/// A link's tensors or, for a link between trace points, those of one step.
+struct linked_tensors {
+  const link* origin = nullptr;
+  tensor_group tensors;
+  /// Which rows they are, if not the whole tensors as recorded.
+  std::string rows;
+};
+
 /// What becomes one pair: a link, or one part, step or rank of it.
 struct unit {
   piece reference, run;
@@ -17,6 +25,8 @@ struct unit {
   std::string misfit;
   /// Ranks that hold the reference's tensor and, though the run is spread the same way, not the run's.
   std::vector<int> lacking_ranks;
+  /// Whether the first axis is now that of chosen tokens.
+  bool picks_rows = false;
 
   /// Equal for units that should have one layout.
   std::string role() const;
@@ -29,7 +39,7 @@ inline void add_layout(std::string& layout, const std::string& text) {
 
 /// Cuts fused tensors into parts, and whole passes into steps. Sides that are spread over ranks in the same way are
 /// compared rank by rank.
-std::vector<unit> cut_into_units(matching& state);
+std::vector<unit> cut_into_units(matching& state, std::vector<linked_tensors> linked);
 
 struct chosen_arrangement {
   /// Null if the shapes cannot be reconciled.

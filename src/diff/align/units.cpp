@@ -122,7 +122,7 @@ void cut_into_steps(matching& state, const std::vector<uncut>& stepped, std::vec
 }
 
 bool needs_steps(const uncut& one, probe& values) {
-  if (!one.base.misfit.empty() || !one.tensors.has_values()) return false;
+  if (!one.base.misfit.empty() || one.base.picks_rows || !one.tensors.has_values()) return false;
   if (one.tensors.steps().size() > 1) return true;
   const piece &reference = one.base.reference, &run = one.base.run;
   return run.copies[0].size() < reference.copies[0].size() && values.choices(reference, run).empty();
@@ -156,7 +156,7 @@ std::vector<unit> cut_into_ranks(std::vector<unit> units) {
         return piece{all.side, all.source, {all.copies[index]}, index};
       };
       unit& own = result.emplace_back(unit{only(one.reference, counterparts[copy]), only(one.run, copy), one.origin,
-                                           one.layout, one.guessed, one.misfit});
+                                           one.layout, one.guessed, one.misfit, {}, one.picks_rows});
       add_layout(own.layout, "rank by rank");
       if (copy + 1 == counterparts.size())
         std::ranges::set_difference(one.reference.ranks(), one.run.ranks(), std::back_inserter(own.lacking_ranks));
@@ -170,9 +170,9 @@ std::vector<unit> cut_into_ranks(std::vector<unit> units) {
 
 std::string unit::role() const { return formatted("{} {}", reference.source->role, run.source->role); }
 
-std::vector<unit> cut_into_units(matching& state) {
+std::vector<unit> cut_into_units(matching& state, std::vector<linked_tensors> linked) {
   std::vector<unit> units;
-  units.reserve(state.links().size());
+  units.reserve(linked.size());
   std::vector<uncut> fused, stepped;
   const auto sort_out = [&](uncut one) {
     if (needs_steps(one, state.values())) {
@@ -181,11 +181,10 @@ std::vector<unit> cut_into_units(matching& state) {
       units.push_back(std::move(one.base));
     }
   };
-  for (const link& joined : state.links()) {
-    if (joined.is_removed()) continue;
-    tensor_group group = state.tensors(joined);
-    unit base{.origin = &joined, .guessed = joined.method == pair_method::order};
-    if (joined.declared.transposed) {
+  for (auto& [origin, group, rows] : linked) {
+    unit base{.origin = origin, .layout = rows, .guessed = origin->method == pair_method::order};
+    base.picks_rows = !rows.empty();
+    if (origin->declared.transposed && !base.picks_rows) {
       std::ranges::for_each(group.run, swap_last_axes);
       add_layout(base.layout, "transposed as the map says");
     }

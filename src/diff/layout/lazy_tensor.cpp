@@ -156,7 +156,11 @@ lazy_tensor lazy_tensor::sliced(int axis, std::int64_t begin, std::int64_t end) 
 }
 
 lazy_tensor lazy_tensor::picked(int axis, std::vector<std::int64_t> places) const {
-  return lazy_tensor(node{node::step::pick, shape(), {*this}, axis, 0, {}, nullptr, std::move(places)});
+  const auto skips = [](std::int64_t a, std::int64_t b) { return b != a + 1; };
+  if (std::ranges::adjacent_find(places, skips) == places.end()) return sliced(axis, places.front(), places.back() + 1);
+  dims result = shape();
+  result[axis] = std::ssize(places);
+  return lazy_tensor(node{node::step::pick, result, {*this}, axis, 0, {}, nullptr, std::move(places)});
 }
 
 const dims& lazy_tensor::shape() const { return node_->shape; }
@@ -174,8 +178,8 @@ const lazy_tensor::node& lazy_tensor::descend(std::int64_t& flat) const {
     }
   } else if (self.kind == node::step::pick) {
     const std::int64_t inner = elements_after(self.shape, self.axis);
-    const std::int64_t place = flat / inner % self.shape[self.axis];
-    flat += (self.places[place] - place) * inner;
+    const std::int64_t place = flat / inner % self.shape[self.axis], outer = flat / inner / self.shape[self.axis];
+    flat = (outer * part->shape()[self.axis] + self.places[place]) * inner + flat % inner;
   } else if (self.kind != node::step::reshape) {
     const std::int64_t inner = elements_after(self.shape, self.axis);
     const std::int64_t row = self.shape[self.axis] * inner;

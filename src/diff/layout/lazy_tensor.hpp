@@ -39,6 +39,7 @@ class lazy_tensor {
   [[nodiscard]] lazy_tensor reshaped(const dims& shape) const;
   [[nodiscard]] lazy_tensor permuted(const dims& order) const;
   [[nodiscard]] lazy_tensor sliced(int axis, std::int64_t begin, std::int64_t end) const;
+  /// There is at least one place.
   [[nodiscard]] lazy_tensor picked(int axis, std::vector<std::int64_t> places) const;
 
   const dims& shape() const;

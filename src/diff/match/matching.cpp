@@ -112,6 +112,7 @@ tensor_group matching::tensors(const members& entries, std::optional<std::size_t
       }
     }
   }
+  if (narrow) narrow(group);
   return group;
 }
 

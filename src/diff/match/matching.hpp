@@ -85,6 +85,8 @@ class matching {
   void report_progress(std::string_view stage, std::size_t done, std::size_t total);
 
   std::vector<std::string> notes, partly_compared;
+  /// If set, it leaves each group of tensors only the rows that they have in common.
+  std::function<void(tensor_group&)> narrow;
 
  private:
   static constexpr std::size_t free = std::numeric_limits<std::size_t>::max();

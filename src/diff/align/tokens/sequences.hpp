@@ -1,0 +1,26 @@
+#pragma once
+
+#include "diff/align/tokens/token_table.hpp"
+
+namespace kernelscope::diagnose::match {
+
+/// The first place at which a sequence has other ids on the two sides.
+struct different_tokens {
+  /// Indices of tokens.
+  std::size_t reference = 0, run = 0;
+  /// Whether both were fed it in the sequence's first pass. Then the sequence is compared all the same, and the
+  /// difference is the fault. Otherwise it is compared up to there.
+  bool in_prompt = false;
+};
+
+struct shared_tokens {
+  /// Keys lie below this.
+  std::size_t key_count = 0;
+  /// In the run's order of sequences.
+  std::vector<different_tokens> differences;
+};
+
+/// Finds each side's sequences and which of them are the same, and sets each token's `sequence` and `key`.
+shared_tokens match_sequences(token_table& reference, token_table& run);
+
+}  // namespace kernelscope::diagnose::match

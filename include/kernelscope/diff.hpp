@@ -142,6 +142,10 @@ struct diff_report {
   /// What would settle a verdict that is undecided. Empty for any other.
   std::string to_settle{};
   bool require_decided = false;
+  /// Whether each tensor was judged on its own, as weights are, so that none inherits an error.
+  bool independent = false;
+  /// Of a replay, the share of the reference's operations that lead to a tensor which was compared.
+  std::optional<double> checked_share{};
 
   /// ok, fault, or undecided: nothing is proven wrong, but a step in noise or a gap could hide a fault.
   const char* verdict() const {

@@ -41,7 +41,8 @@ explanation find_pattern(const failed_pair& pair) {
   return patterns::diffuse(pair);
 }
 
-/// The view itself if it is on the host.
+}  // namespace
+
 loaded_tensor on_host(const tensor_view& tensor, stream on) {
   const tensor_view ready = ready_to_read("explain", tensor, on);
   if (!ready.device().is_gpu()) return {ready, nullptr};
@@ -59,8 +60,6 @@ loaded_tensor on_host(const tensor_view& tensor, stream on) {
   }
   return {copy, bytes};
 }
-
-}  // namespace
 
 explanation explain(const failed_pair& pair) {
   if (pair.error() == 0 && pair.nonfinite_errors == 0) return describe_slight(pair);

@@ -135,6 +135,9 @@ struct failed_pair {
   }
 };
 
+/// The view itself if it is on the host, and otherwise a copy.
+loaded_tensor on_host(const tensor_view& tensor, stream on);
+
 /// The first pattern that fits, with all the evidence.
 explanation explain(const failed_pair& pair);
 

@@ -50,6 +50,8 @@ struct expected_noise {
   /// What a right run shows at this tensor: a baseline's errors, or noise that was measured on the reference.
   std::optional<statistics> measured;
   allowances grounds;
+  /// Of a local error, the most that operands in a format which nobody declared could explain.
+  double most_undeclared = 0;
 };
 
 /// What is known of which tensor feeds which. The order is that of execution.

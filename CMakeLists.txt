@@ -30,7 +30,7 @@ include(cmake/targets.cmake)
 include(cmake/exports.cmake)
 
 add_subdirectory(src)
-foreach(part cli python)
+foreach(part capture/ggml capture/python cli python)
   if(EXISTS ${PROJECT_SOURCE_DIR}/${part}/CMakeLists.txt)
     add_subdirectory(${part})
   endif()

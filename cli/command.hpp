@@ -32,6 +32,10 @@ struct command {
   std::vector<argument> arguments;
   /// Prints to stdout. An exception becomes a message on stderr and the status `trouble`.
   std::function<exit_status()> run;
+  /// Sees the words after the command's name before they are parsed. It may remove some, or hand all to `run_python`.
+  std::function<void(std::vector<std::string>& words)> before_parsing{};
+  /// Ends the command's help.
+  std::string footer{};
 };
 
 /// Each command's file adds it with `const registration name{make_command};`.

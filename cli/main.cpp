@@ -38,6 +38,15 @@ exit_status complain(const std::string& message) {
   return trouble;
 }
 
+std::vector<std::string> words_to_parse(int argc, char** argv) {
+  if (argc < 2) return {};
+  std::vector<std::string> words(argv + 2, argv + argc);
+  const auto chosen = commands().find(argv[1]);
+  if (chosen != commands().end() && chosen->second.before_parsing) chosen->second.before_parsing(words);
+  words.insert(words.begin(), argv[1]);
+  return words;
+}
+
 exit_status run(int argc, char** argv) {
   CLI::App app("Names the first tensor where a run goes wrong, and says how.", "kernelscope");
   app.set_version_flag("--version", "kernelscope " KS_VERSION);
@@ -46,9 +55,11 @@ exit_status run(int argc, char** argv) {
   for (const auto& [name, described] : commands()) {
     CLI::App* subcommand = app.add_subcommand(name, described.help);
     for (const argument& each : described.arguments) add_argument(*subcommand, each);
+    if (!described.footer.empty()) subcommand->footer(described.footer);
   }
+  const std::vector<std::string> words = words_to_parse(argc, argv);
   try {
-    app.parse(argc, argv);
+    app.parse(std::vector<std::string>(words.rbegin(), words.rend()));
   } catch (const CLI::Success& request) {
     app.exit(request);
     return no_fault;

@@ -28,6 +28,7 @@ include(cmake/gpu.cmake)
 include(cmake/dependencies.cmake)
 include(cmake/targets.cmake)
 include(cmake/exports.cmake)
+include(cmake/embed_page.cmake)
 
 add_subdirectory(src)
 foreach(part capture/ggml capture/python cli python)

@@ -5,6 +5,8 @@ if(KERNELSCOPE_BACKEND STREQUAL "none")
 else()
   list(FILTER sources EXCLUDE REGEX "/src/backend/none/")
 endif()
+kernelscope_embed_page(${CMAKE_CURRENT_BINARY_DIR}/diff_page.cpp)
+list(APPEND sources ${CMAKE_CURRENT_BINARY_DIR}/diff_page.cpp)
 
 add_library(kernelscope_kernel INTERFACE)
 add_library(kernelscope::kernel ALIAS kernelscope_kernel)

@@ -32,6 +32,9 @@ class Pair:
     source: str
     limit: float = 0.0
     allowances: tuple[str, ...] = ()
+    op: str = ""
+    inputs: tuple[str, ...] = ()
+    weights: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True, repr=False)

@@ -134,7 +134,10 @@ nb::object pair_fields(const diff_tensor& tensor) {
                  {"paired_by", tensor.paired_by},
                  {"pairing_guessed", tensor.pairing_guessed},
                  {"pairing_detail", tensor.pairing_detail},
-                 {"source", tensor.source}});
+                 {"source", tensor.source},
+                 {"op", tensor.op},
+                 {"inputs", tensor.inputs},
+                 {"weights", tensor.weights}});
 }
 
 nb::object note_fields(const diff_note& note) {

@@ -1,11 +1,13 @@
 #include "kernelscope/scalar.hpp"
 #include "report/diff_json.hpp"
 #include "report/diff_page.hpp"
-#include "report/diff_page_script.hpp"
 
 namespace kernelscope {
 namespace report {
 namespace {
+
+/// A heat map is some 200 KB of the page, and a replay may find hundreds of faults.
+constexpr std::size_t most_heat_maps = 10;
 
 /// Values travel as one string with spaces between them, as JSON has no NaN and no infinity.
 std::string value_list(const std::vector<double>& values, dtype type) {
@@ -48,9 +50,10 @@ std::string safe_in_script(const std::string& json) {
 
 std::string to_html(const diff_report& report) {
   std::vector<report::json_object> maps;
-  maps.reserve(report.faults.size());
-  for (const diff_fault& fault : report.faults)
+  for (const diff_fault& fault : report.faults) {
+    if (maps.size() == report::most_heat_maps) break;
     maps.push_back(report::map_object(fault.map, report.tensors[fault.position]));
+  }
   std::string page = report::diff_page;
   page += R"(<script type="application/json" id="report">)";
   page += report::safe_in_script(report::diff_object(report).add("maps", maps).text());

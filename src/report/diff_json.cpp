@@ -30,7 +30,24 @@ json_object tensor_object(const diff_tensor& tensor) {
       .add("paired_by", tensor.paired_by)
       .add("pairing_guessed", tensor.pairing_guessed)
       .add("pairing_detail", unless_empty(tensor.pairing_detail))
-      .add("source", unless_empty(tensor.source));
+      .add("source", unless_empty(tensor.source))
+      .add("op", unless_empty(tensor.op))
+      .add("inputs", tensor.inputs)
+      .add("weights", tensor.weights);
+}
+
+std::vector<json_object> path_objects(const std::vector<diff_node>& path) {
+  std::vector<json_object> nodes;
+  nodes.reserve(path.size());
+  for (const diff_node& node : path) {
+    nodes.push_back(json_object()
+                        .add("name", node.name)
+                        .add("op", unless_empty(node.op))
+                        .add("weights", node.weights)
+                        .add("inputs", node.inputs)
+                        .add("position", node.position < 0 ? std::nullopt : std::optional(node.position)));
+  }
+  return nodes;
 }
 
 json_object fault_object(const diff_report& report, const diff_fault& fault) {
@@ -53,7 +70,11 @@ json_object fault_object(const diff_report& report, const diff_fault& fault) {
       .add("inherited", fault.inherited)
       .add("measured", fault.measured)
       .add("guesses", fault.guesses)
-      .add("evidence", evidence);
+      .add("evidence", evidence)
+      .add("op", unless_empty(tensor.op))
+      .add("inputs", tensor.inputs)
+      .add("weights", tensor.weights)
+      .add("path", path_objects(fault.path));
 }
 
 }  // namespace
@@ -77,6 +98,8 @@ json_object diff_object(const diff_report& report) {
                               .add("worst", rounded(report.sensitivity.worst))
                               .add("worst_name", unless_empty(report.sensitivity.worst_name)))
       .add("compared", report.tensors.size())
+      .add("independent", report.independent)
+      .add("checked_share", report.checked_share)
       .add("first_fault", faults.empty() ? std::nullopt : std::optional(faults.front()))
       .add("faults", faults)
       .add("notes", notes)

@@ -5,6 +5,7 @@
 #include "core/format.hpp"
 #include "core/text.hpp"
 #include "kernelscope/diff.hpp"
+#include "trace/format/trace_format.hpp"
 
 namespace kernelscope {
 namespace {
@@ -12,6 +13,19 @@ namespace {
 /// Longer lists are cut short. The JSON has them whole.
 constexpr std::size_t most_listed = 8;
 constexpr std::size_t most_suspects = 5;
+/// Faults that get a line each, after those that are explained in full.
+constexpr std::size_t most_named = 40;
+
+/// "a, b, ...", for a terminal.
+std::string listed(const std::vector<std::string>& names) {
+  std::string text;
+  for (std::size_t i = 0; i < std::min(names.size(), most_listed); ++i)
+    text += formatted("{}{}", i == 0 ? "" : ", ", printable(names[i]));
+  return names.size() > most_listed ? text + ", ..." : text;
+}
+
+/// A replay compares the steps of a model.
+const char* noun_of(const diff_report& report) { return report.checked_share ? "step" : "tensor"; }
 
 std::string indented(const explanation& how, const char* indent) {
   std::string text;
@@ -33,20 +47,37 @@ bool is_plainly_paired(const diff_tensor& tensor) {
   return tensor.paired_by == "name" && tensor.pairing_detail.empty();
 }
 
-std::string fault_text(const diff_report& report, const diff_fault& fault, bool first) {
-  const diff_tensor& tensor = report.tensors[fault.position];
-  std::string text =
-      formatted("{} {}{}   {} {}   tensor {} of {}\n", first ? "FAULT at" : "Also suspect:", printable(fault.name),
-                fault.rank ? formatted(" on rank {}", *fault.rank) : "", to_string(tensor.shape),
-                info(tensor.run_type).name, fault.position + 1, report.tensors.size());
-  if (!tensor.source.empty()) text += formatted("  traced at {}\n", printable(tensor.source));
-  if (!is_plainly_paired(tensor)) text += formatted("  paired with {}\n", pairing_line(tensor));
-  text += indented(fault, "  ");
-  if (tensor.error > tensor.expected && tensor.expected > 0) {
-    text += formatted("  error {:.2g}; {} would explain {:.2g}\n", tensor.error,
-                      first ? "rounding" : "what came before", tensor.expected);
+/// " with NAME (FORMAT), ...", or nothing.
+std::string weights_text(std::vector<std::string> weights) {
+  for (std::string& weight : weights) {
+    if (const std::size_t sign = weight.rfind('='); sign != std::string::npos)
+      weight = formatted("{} ({})", weight.substr(0, sign), weight.substr(sign + 1));
   }
-  if (fault.weak) text += "  The evidence is weak: the error is near the limit. A --baseline run would settle it.\n";
+  return weights.empty() ? "" : " with " + listed(weights);
+}
+
+std::string op_text(const std::string& op) { return op.empty() ? "" : " by " + printable(op); }
+
+/// What made the tensor, and the operations before it that the fault may lie in as well.
+std::string origin_text(const diff_tensor& tensor, const std::vector<diff_node>& path) {
+  const std::string origin = op_text(tensor.op) + (tensor.inputs.empty() ? "" : " from " + listed(tensor.inputs)) +
+                             weights_text(tensor.weights);
+  if (origin.empty()) return {};
+  if (tensor.op == io::input_op) return "  an input of the model\n";
+  const bool in_reference = !path.empty() && path[0].name == tensor.reference_name && path[0].name != tensor.name;
+  std::string text = formatted("  {}computed{}\n", in_reference ? "in the reference, " : "", origin);
+  std::size_t count = 0;
+  for (const diff_node& node : path) {
+    if (node.position >= 0 || ++count > most_listed / 2) continue;
+    text += formatted("    before it and not compared: {}{}{}\n", printable(node.name),
+                      node.op == io::input_op ? ", an input" : op_text(node.op), weights_text(node.weights));
+  }
+  if (count > most_listed / 2) text += formatted("    and {} more: see --json or --html\n", count - most_listed / 2);
+  return text;
+}
+
+/// Where the error comes from and where it goes.
+std::string flow_text(const diff_report& report, const diff_fault& fault, bool first) {
   std::string flow;
   if (first && fault.last_good) flow = formatted(" last good tensor: {}.", printable(*fault.last_good));
   if (first && !fault.last_good && report.tensors.size() > 1) {
@@ -57,7 +88,32 @@ std::string fault_text(const diff_report& report, const diff_fault& fault, bool 
                       report.exact ? (fault.inherited == 1 ? "differs too" : "differ too")
                                    : (fault.inherited == 1 ? "inherits the error" : "inherit the error"));
   }
-  return flow.empty() ? text : text + " " + flow + "\n";
+  return flow.empty() ? "" : formatted(" {}\n", flow);
+}
+
+std::string place_text(const diff_fault& fault) {
+  return printable(fault.name) + (fault.rank ? formatted(" on rank {}", *fault.rank) : "");
+}
+
+std::string fault_text(const diff_report& report, const diff_fault& fault, bool first) {
+  const diff_tensor& tensor = report.tensors[fault.position];
+  const bool is_proven = first || report.independent;
+  std::string text = formatted("{} {}   {} {}   {} {} of {}\n",
+                               is_proven ? "FAULT at" : "Also suspect:", place_text(fault), to_string(tensor.shape),
+                               info(tensor.run_type).name, noun_of(report), fault.position + 1, report.tensors.size());
+  if (!tensor.source.empty()) text += formatted("  traced at {}\n", printable(tensor.source));
+  text += origin_text(tensor, fault.path);
+  if (!is_plainly_paired(tensor)) text += formatted("  paired with {}\n", pairing_line(tensor));
+  text += indented(fault, "  ");
+  if (tensor.error > tensor.expected && tensor.expected > 0) {
+    text += formatted("  error {:.2g}; {} would explain {:.2g}\n", tensor.error,
+                      is_proven ? "rounding" : "what came before", tensor.expected);
+  }
+  if (fault.weak) {
+    text += formatted("  The evidence is weak: the error is near the limit.{}\n",
+                      report.independent ? "" : " A --baseline run would settle it.");
+  }
+  return report.independent ? text : text + flow_text(report, fault, first);
 }
 
 /// The start of the first line of a report without a fault.
@@ -73,13 +129,21 @@ std::string heading(const diff_report& report) {
 std::string sensitivity_text(const diff_report& report) {
   const diff_sensitivity& seen = report.sensitivity;
   if (seen.worst == 0) return {};
-  return formatted("  sensitivity{}: a relative error of {:.2g} would show in a typical tensor, and of {:.2g} in {}\n",
-                   report.faults.empty() ? "" : " up to here", seen.median, seen.worst, printable(seen.worst_name));
+  return formatted("  sensitivity{}: a relative error of {:.2g} would show in a typical {}, and of {:.2g} in {}\n",
+                   report.faults.empty() || report.independent ? "" : " up to here", seen.median, noun_of(report),
+                   seen.worst, printable(seen.worst_name));
+}
+
+std::string coverage_text(const diff_report& report) {
+  if (!report.checked_share) return {};
+  // Rounded down, so that 100% means all.
+  return formatted("  checked {}% of the reference's operations, in {}\n", std::floor(100 * *report.checked_share),
+                   counted(std::ssize(report.tensors), "step"));
 }
 
 std::string passing_text(const diff_report& report) {
   const auto passed = std::ranges::count(report.tensors, "ok", &diff_tensor::status);
-  std::string text = formatted("{} {}", heading(report), counted(passed, "tensor"));
+  std::string text = formatted("{} {}", heading(report), counted(passed, noun_of(report)));
   if (passed < std::ssize(report.tensors)) text += formatted(" of {}", report.tensors.size());
   if (report.exact) {
     text += passed == 1 ? " is equal" : " are equal";
@@ -105,15 +169,44 @@ std::string passing_text(const diff_report& report) {
     text +=
         formatted("  largest error {:.2g}, at {} ({})\n", largest->error, printable(largest->name), largest->precision);
   }
-  return text + sensitivity_text(report);
+  return text + sensitivity_text(report) + coverage_text(report);
+}
+
+/// For a report in which later tensors inherit the first fault's error.
+std::string suspects_text(const diff_report& report) {
+  std::string text = fault_text(report, report.faults[0], true) + sensitivity_text(report);
+  for (std::size_t i = 1; i < std::min(report.faults.size(), most_suspects); ++i)
+    text.append("\n").append(fault_text(report, report.faults[i], false));
+  if (report.faults.size() <= most_suspects) return text;
+  return text +
+         formatted("\n{} more: see --json or --html\n", counted(std::ssize(report.faults) - most_suspects, "suspect"));
+}
+
+std::string independent_faults_text(const diff_report& report) {
+  std::string text;
+  for (std::size_t i = 0; i < std::min(report.faults.size(), most_suspects); ++i)
+    text += fault_text(report, report.faults[i], i == 0) + "\n";
+  if (report.faults.size() > most_suspects) {
+    text += "Also wrong:\n";
+    for (std::size_t i = most_suspects; i < std::min(report.faults.size(), most_suspects + most_named); ++i)
+      text += formatted("  {}: {}\n", place_text(report.faults[i]), report.faults[i].pattern);
+    if (report.faults.size() > most_suspects + most_named)
+      text += formatted("  and {} more: see --json or --html\n", report.faults.size() - most_suspects - most_named);
+    text += "\n";
+  }
+  const auto wrong = std::ranges::count(report.tensors, "fault", &diff_tensor::status);
+  text += formatted("{} of {} {} wrong. Each was judged on its own, so none inherits an error.\n", wrong,
+                    counted(std::ssize(report.tensors), noun_of(report)), wrong == 1 ? "is" : "are");
+  return text + sensitivity_text(report) + coverage_text(report);
+}
+
+std::string verdict_text(const diff_report& report) {
+  if (report.faults.empty()) return passing_text(report);
+  return report.independent ? independent_faults_text(report) : suspects_text(report);
 }
 
 std::string name_list(const char* title, const std::vector<std::string>& names) {
-  if (names.empty()) return {};
-  std::string text = formatted("{} ({}):", title, names.size());
-  for (std::size_t i = 0; i < std::min(names.size(), most_listed); ++i)
-    text += formatted("{} {}", i == 0 ? "" : ",", printable(names[i]));
-  return text + (names.size() > most_listed ? ", ...\n" : "\n");
+  return names.empty() ? "" : formatted("{} ({}): {}\n", title, names.size(), listed(names));
 }
 
 std::string pairing_summary(const diff_report& report) {
@@ -162,15 +255,7 @@ std::string to_string(const explanation& how) {
 }
 
 std::string to_string(const diff_report& report) {
-  std::string text = report.faults.empty() ? passing_text(report) : "";
-  for (std::size_t i = 0; i < std::min(report.faults.size(), most_suspects); ++i) {
-    text.append(i == 0 ? "" : "\n").append(fault_text(report, report.faults[i], i == 0));
-    if (i == 0) text += sensitivity_text(report);
-  }
-  if (report.faults.size() > most_suspects) {
-    text +=
-        formatted("\n{} more: see --json or --html\n", counted(std::ssize(report.faults) - most_suspects, "suspect"));
-  }
+  std::string text = verdict_text(report);
   const std::string rest = notes_text(report) + pairing_summary(report) +
                            name_list("only in the reference", report.only_in_reference) +
                            name_list("only in the run", report.only_in_run) +

@@ -1,0 +1,10 @@
+showVerdict();
+showNotes();
+showChart();
+listFaults();
+report.faults.forEach(showFault);
+const table = makeTable();
+const redraw = () => redraws.forEach(draw => draw());
+redraw();
+addEventListener('resize', redraw);
+matchMedia('(prefers-color-scheme: dark)').addEventListener('change', redraw);

@@ -28,6 +28,49 @@ class Memory: ...
 class Stored:
     def read(self) -> dict[str, Any]: ...
 
+class About:
+    def __init__(self, name: str, source: str, /) -> None: ...
+
+class Counterparts:
+    def __init__(self, reference: str, run: str, map: str, /) -> None: ...
+    def all(self) -> tuple[dict[str, Any], ...]: ...
+    def fed_other_tokens(self) -> bool: ...
+    def read(self, index: int, values: int, present: int, /) -> None: ...
+
+class StepChecker:
+    def check(
+        self,
+        about: About,
+        expected: View,
+        actual: View,
+        noise: Sequence[View],
+        noise_with_quantised_inputs: Sequence[View],
+        rounding: str,
+        precision: str,
+        may_be_quantised: bool,
+        is_declared: bool,
+        op: str,
+        inputs: Sequence[str],
+        weights: Sequence[str],
+        stream: int,
+        /,
+    ) -> bool: ...
+    def __len__(self) -> int: ...
+    def add_fault(
+        self, position: int, pattern: str, measured: Sequence[str], guesses: Sequence[str], evidence: dict[str, Any], /
+    ) -> None: ...
+    def add_note(self, kind: str, name: str, text: str, to_settle: str, /) -> None: ...
+    def report(
+        self,
+        paired: Counterparts | None,
+        reference: str,
+        run: str,
+        only_in_reference: Sequence[str],
+        checked_share: float,
+        require_decided: bool,
+        /,
+    ) -> dict[str, Any]: ...
+
 def dtype_bits(name: str, /) -> int: ...
 def printable(text: str, /) -> str: ...
 def read_dlpack(capsule: object, /) -> dict[str, Any]: ...

@@ -4,6 +4,7 @@ import html
 import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from typing import Any
 
 from . import _core
 from ._borrowed import dtype_name
@@ -92,6 +93,7 @@ class Report(Printed):
     verdict: str = "ok"
     to_settle: str = ""
     sensitivity: Sensitivity = Sensitivity()
+    checked_share: float | None = None
 
     @property
     def first_fault(self) -> Fault | None:
@@ -112,6 +114,13 @@ class Report(Printed):
         # The frame keeps the page's styles and script apart from the notebook's.
         style = "width: 100%; height: 40em; border: 0; resize: vertical"
         return f'<iframe sandbox="allow-scripts" style="{style}" srcdoc="{html.escape(self._html)}"></iframe>'
+
+
+def report_from(fields: dict[str, Any]) -> Report:
+    fields["sensitivity"] = Sensitivity(**fields["sensitivity"])
+    for key, kind in (("tensors", Pair), ("faults", Fault), ("notes", Note)):
+        fields[key] = tuple(kind(**each) for each in fields[key])
+    return Report(**fields)
 
 
 def precision_rules(precision: object) -> list[str]:
@@ -149,7 +158,4 @@ def diff(
         shape,
         bool(require_decided),
     )
-    fields["sensitivity"] = Sensitivity(**fields["sensitivity"])
-    for key, kind in (("tensors", Pair), ("faults", Fault), ("notes", Note)):
-        fields[key] = tuple(kind(**each) for each in fields[key])
-    return Report(**fields)
+    return report_from(fields)

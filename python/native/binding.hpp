@@ -13,6 +13,7 @@
 #include <variant>
 #include <vector>
 
+#include "kernelscope/diff.hpp"
 #include "kernelscope/scalar.hpp"
 #include "kernelscope/stream.hpp"
 #include "kernelscope/view.hpp"
@@ -25,6 +26,9 @@ namespace nb = nanobind;
 
 void bind_files(nb::module_& module);
 void bind_machine(nb::module_& module);
+void bind_replay(nb::module_& module);
+
+nb::object report_fields(const diff_report& report);
 
 /// Names come from files and need not be UTF-8. They cross as `os.fsdecode` and `os.fsencode` have them.
 nb::object plain(const std::string& text);

@@ -155,7 +155,12 @@ nb::object diff_fields(const nb::str& reference, const nb::str& run, bool exact,
                              .load = options_for(type, shape),
                              .require_decided = require_decided};
   const std::string reference_path = bytes_of(reference), run_path = bytes_of(run);
-  const diff_report report = without_gil([&] { return diff(reference_path, run_path, options); });
+  return report_fields(without_gil([&] { return diff(reference_path, run_path, options); }));
+}
+
+}  // namespace
+
+nb::object report_fields(const diff_report& report) {
   return fields({{"_text", to_string(report)},
                  {"_json", to_json(report)},
                  {"_html", to_html(report)},
@@ -165,6 +170,7 @@ nb::object diff_fields(const nb::str& reference, const nb::str& run, bool exact,
                  {"sensitivity", fields({{"median", report.sensitivity.median},
                                          {"worst", report.sensitivity.worst},
                                          {"worst_name", report.sensitivity.worst_name}})},
+                 {"checked_share", report.checked_share},
                  {"incomplete", report.incomplete},
                  {"tensors", tuple_of(report.tensors, pair_fields)},
                  {"faults", tuple_of(report.faults, fault_fields)},
@@ -174,8 +180,6 @@ nb::object diff_fields(const nb::str& reference, const nb::str& run, bool exact,
                  {"only_in_run", report.only_in_run},
                  {"partly_compared", report.partly_compared}});
 }
-
-}  // namespace
 
 void bind_files(nb::module_& module) {
   nb::class_<tracer>(module, "Tracer").def("__init__", start_tracer).def("finish", finish_tracer);

@@ -203,4 +203,5 @@ NB_MODULE(_core, module) {
   module.def("to_string", tensor_text);
   bind_files(module);
   bind_machine(module);
+  bind_replay(module);
 }

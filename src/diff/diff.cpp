@@ -9,6 +9,7 @@
 #include "diff/faults.hpp"
 #include "diff/measure/quantile.hpp"
 #include "diff/notes.hpp"
+#include "diff/status_names.hpp"
 #include "trace/format/trace_format.hpp"
 
 namespace kernelscope {
@@ -29,14 +30,12 @@ diff_tensor describe(const measured_run& run, std::size_t at, const judgement& j
   tensor.reference_type = pair.reference_type;
   tensor.run_type = pair.run_type;
   tensor.precision = run.precision_names[at];
-  tensor.status = status_names[static_cast<int>(judged.is)];
+  tensor.status = to_string(judged.is);
   const bool has_error = seen.is != observation::kind::empty && judged.is != status::diverged;
   tensor.error = has_error && seen.measured.nonfinite_errors == 0 ? seen.rest.value_or(seen.measured).rms : NAN;
   tensor.expected = has_error ? judged.expected : NAN;
   tensor.limit = has_error ? judged.limit : NAN;
-  for (std::size_t each = 0; each < std::size(allowance_names); ++each) {
-    if (judged.widened.has(static_cast<allowance>(each))) tensor.allowances.emplace_back(allowance_names[each]);
-  }
+  tensor.allowances = names_of(judged.widened);
   tensor.paired_by = to_string(pair.method);
   tensor.pairing_guessed = pair.guessed;
   tensor.pairing_detail = pair.reason + (pair.reason.empty() || pair.layout.empty() ? "" : "; ") + pair.layout;
@@ -78,6 +77,17 @@ diff_sensitivity sensitivity_of(const measured_run& run, const std::vector<judge
 }
 
 }  // namespace
+
+const char* to_string(status is) { return status_names[static_cast<int>(is)]; }
+
+std::vector<std::string> names_of(const allowances& widened) {
+  std::vector<std::string> names;
+  for (std::size_t each = 0; each < std::size(allowance_names); ++each) {
+    if (widened.has(static_cast<allowance>(each))) names.emplace_back(allowance_names[each]);
+  }
+  return names;
+}
+
 }  // namespace diagnose
 
 diff_report diff(const tensor_set& reference, const tensor_set& run, const diff_options& options) {

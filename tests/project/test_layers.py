@@ -12,7 +12,7 @@ LEVELS = [
     "tensor machine",
     "print kernel_log timing io",
     "trace diff",
-    "report",
+    "replay report",
     "cli",
 ]
 LEVEL_OF = {layer: level for level, layers in enumerate(LEVELS) for layer in layers.split()}
@@ -28,6 +28,7 @@ PUBLIC_HEADERS = {
     "io": "load save",
     "trace": "trace",
     "diff": "diff",
+    "replay": "replay",
     "cli": "kernelscope testing",
 }
 

@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "backend/cpu/decode.hpp"
+#include "backend/mask_fill.hpp"
 #include "kernelscope/kernel/integer.hpp"
 
 namespace kernelscope::diagnose {
@@ -23,17 +24,6 @@ constexpr std::int64_t batch_elements = 2048;
 constexpr double largest_value = 1e32;
 /// Enough to meet twice a mask that covers a twentieth of a tensor.
 constexpr std::int64_t samples = 64;
-/// Below -10000 as bf16 rounds it, with scores added.
-constexpr double least_usual_fill = 9950;
-
-/// What engines write for minus infinity.
-bool is_usual_fill(double value) {
-  constexpr double lowest_f64 = -1.79e308, lowest_f32 = -3.39e38, lowest_f16 = -65504;
-  if (!(value < -least_usual_fill)) return false;
-  const auto is_near = [&](double fill, double share) { return std::abs(value / fill - 1) < share; };
-  const bool is_lowest = value < lowest_f64 || is_near(lowest_f32, 0.01) || is_near(lowest_f16, 0.001);
-  return is_lowest || is_near(-1e9, 0.005) || is_near(-1e4, 0.005);
-}
 
 /// Any other fill shows as a value that repeats, far below all the rest. Masks may add up to a few times that value.
 double find_fill(const std::vector<double>& sample) {

@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "diff/verdict/limits.hpp"
+#include "diff/verdict/local.hpp"
 #include "diff/verdict/steps.hpp"
 #include "diff/verdict/upstream.hpp"
 
@@ -201,6 +202,8 @@ class walk {
 
 std::vector<judgement> judge(std::span<const observation> seen, std::span<const expected_noise> noise,
                              const run_graph& graph, const fitted_constants& fitted) {
+  const auto is_measured = [](const expected_noise& own) { return own.measured.has_value(); };
+  if (!graph.accumulates && std::ranges::all_of(noise, is_measured)) return judge_local(seen, noise, graph.roles);
   return walk(seen, noise, graph, fitted).results;
 }
 

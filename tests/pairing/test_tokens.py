@@ -147,7 +147,9 @@ def test_generation_with_and_without_a_cache(diff, record):
         for step in range(4):
             # Without a cache, the first row is one that every step computes anew.
             spoil = {(step, "1.out"): lambda value: np.concatenate([-value[:, :1], value[:, 1:]], 1)}
-            assert diff(expected, record(run, keeps=last, spoil=spoil)).fault[0] == "1.out" + f"#{step + 1}" * (step > 0)
+            assert diff(expected, record(run, keeps=last, spoil=spoil)).fault[0] == "1.out" + f"#{step + 1}" * (
+                step > 0
+            )
 
 
 @pytest.mark.parametrize(
@@ -220,7 +222,8 @@ def test_different_prompts_are_named_as_such(diff, record, flat):
     report = diff(record(in_steps(A)), record(in_steps([1, *A]), flat=flat))
     assert (report.fault, report["first_fault"]["evidence"]) == (("tokens", "mismatch"), {"kind": "tokens"})
     assert report["first_fault"]["measured"] == [
-        "the two sides were fed different tokens: at position 0 the reference has 5 and the run 1"
+        "the two sides were fed different tokens: at position 0 the reference has 5 and the run 1, "
+        "where the run's is an extra token"
     ]
 
 

@@ -1,5 +1,7 @@
 // From a link between trace points to the rows of recorded tensors.
 
+#include <utility>
+
 #include "core/format.hpp"
 #include "core/text.hpp"
 #include "diff/align/tokens/token_alignment.hpp"
@@ -58,7 +60,10 @@ common_rows find_common_rows(const token_rows& run, std::size_t index,
     for (const std::size_t which : {reference_side, run_side}) {
       found[which].clear();
       for (const row_finder& finder : finders[which]) {
-        if (const auto row = finder.find(*key, passes[which])) found[which].push_back(*row);
+        std::optional<place> row = finder.find(*key, passes[which]);
+        // The reference may have kept the row in another pass over the same token.
+        if (!row && which == reference_side) row = finder.find(*key, std::nullopt);
+        if (row) found[which].push_back(*row);
       }
     }
     if (!std::ranges::equal(found, finders, {}, std::ranges::size, std::ranges::size)) continue;
@@ -146,6 +151,7 @@ void token_alignment::expand(const matching& sampled, const link& joined, std::v
   for (const std::size_t which : {reference_side, run_side}) {
     for (const std::size_t index : joined.entries[which]) {
       points[which].push_back(sample_->point_of(which, sampled.at(which, index)));
+      if (sides[which].table.selectors.contains(sides[which].points[points[which].back()].entries[0])) return;
       finders[which].emplace_back(sides[which], points[which].back());
     }
   }
@@ -165,13 +171,24 @@ void token_alignment::expand(const matching& sampled, const link& joined, std::v
     result.push_back(whole ? linked_tensors{.tensors = recorded_.tensors(link{*whole})} : gathered(sides, rows));
     result.back().origin = &joined;
     for (const std::size_t one : rows.tokens) compared_keys[run.table.tokens[one].key.value_or(0)] = true;
+    for (const std::vector<place>& part : rows.places[run_side])
+      count_rows(sampled, run_side, part[0].entry, part.size());
     for (const std::size_t which : {reference_side, run_side}) {
       for (std::size_t part = 0; !has_rows && part < points[which].size(); ++part)
         mark_compared(sampled, which, (*whole)[which][part]);
     }
   }
-  for (const std::size_t which : {reference_side, run_side}) {
-    for (const std::size_t point : points[which]) count_rows(sampled, which, point, compared_keys);
+  // The reference's rows count by their tokens: one that it computed several times is needed once.
+  const token_rows& reference = sides[reference_side];
+  const auto is_compared = [&](std::size_t one) {
+    const std::optional<std::size_t> key = reference.table.tokens[one].key;
+    return key && compared_keys[*key];
+  };
+  for (const std::size_t point : points[reference_side]) {
+    for (const std::size_t index : reference.points[point].entries) {
+      if (reference.has_rows(index))
+        count_rows(sampled, reference_side, index, std::ranges::count_if(reference.tokens_of(index), is_compared));
+    }
   }
 }
 
@@ -183,16 +200,16 @@ std::optional<members> token_alignment::tensors_without_rows(const members& poin
   if (element_count(run.side->entries[run_index].first().shape) == 0) return std::nullopt;
   const std::size_t first_pass =
       sides[reference_side].table.pass_of(sides[reference_side].points[points[reference_side][0]].entries[0]);
-  const bool lacks_tokens = run.passes[run_pass].feeds.empty() ||
-                            (sides[reference_side].table.passes[first_pass].feeds.empty() &&
-                             run_index == sides[run_side].points[points[run_side][0]].entries[0]);
+  const bool lacks_tokens =
+      run.passes[run_pass].feeds.empty() || (sides[reference_side].table.passes[first_pass].feeds.empty() &&
+                                             run_index == sides[run_side].points[points[run_side][0]].entries[0]);
   const std::array<std::optional<std::size_t>, 2> passes{lacks_tokens ? first_pass : twins_[run_pass], run_pass};
   members entries;
   for (const std::size_t which : {reference_side, run_side}) {
     for (const std::size_t point : points[which]) {
       const auto index = passes[which] ? entry_in_pass(sides[which], point, *passes[which]) : std::nullopt;
       if (!index || sides[which].may_hold_padding(*index)) {
-        if (!run.masks.contains(run_index)) without_rows_.push_back(run_index);
+        without_rows_.push_back(run_index);
         return std::nullopt;
       }
       entries[which].push_back(*index);
@@ -207,20 +224,13 @@ void token_alignment::mark_compared(const matching& sampled, std::size_t which, 
   compared_[which].emplace(sampled.original(which, point), side.table.pass_of(index));
 }
 
-void token_alignment::count_rows(const matching& sampled, std::size_t which, std::size_t point,
-                                 const std::vector<bool>& compared_keys) {
+void token_alignment::count_rows(const matching& sampled, std::size_t which, std::size_t index, std::size_t compared) {
+  if (compared == 0) return;
+  mark_compared(sampled, which, index);
   const token_rows& side = (*sides_)[which];
-  for (const std::size_t index : side.points[point].entries) {
-    if (!side.has_rows(index)) continue;
-    std::size_t real = 0, compared = 0;
-    for (const std::size_t one : side.tokens_of(index)) {
-      const token& own = side.table.tokens[one];
-      real += own.is_padding ? 0 : 1;
-      compared += own.key && compared_keys[*own.key] ? 1 : 0;
-    }
-    if (compared > 0) mark_compared(sampled, which, index);
-    if (compared > 0 && compared < real) partly_compared_.push_back(side.table.side->entries[index].name());
-  }
+  const auto is_real = [&](std::size_t one) { return !side.table.tokens[one].is_padding; };
+  if (std::cmp_less(compared, std::ranges::count_if(side.tokens_of(index), is_real)))
+    partly_compared_.push_back(side.table.side->entries[index].name());
 }
 
 }  // namespace kernelscope::diagnose::match

@@ -6,6 +6,7 @@
 #include "core/format.hpp"
 #include "core/text.hpp"
 #include "diff/align/tokens/token_table.hpp"
+#include "diff/graph/side_graph.hpp"
 #include "diff/layout/lazy_tensor.hpp"
 #include "trace/format/trace_format.hpp"
 
@@ -95,36 +96,55 @@ std::optional<indices> tokens_at(const indices& row, const std::vector<std::int6
 
 class table_reader {
  public:
-  explicit table_reader(const tensor_index& side)
-      : side_(side), table_{.side = &side, .passes = passes_of(side)} {
+  explicit table_reader(const tensor_index& side) : side_(side), table_{.side = &side, .passes = passes_of(side)} {
     table_.list_of.resize(side.entries.size());
-    for (const entry& tensor : side.entries) {
-      const std::string_view positions = text_attribute(tensor, io::trace_key::positions);
-      const std::string_view mask = text_attribute(tensor, io::trace_key::mask);
-      for (const std::string_view name : {positions, mask}) {
-        if (!name.empty()) named_.try_emplace(name);
-      }
+    find_named_tensors();
+    for (std::size_t index = 0; index < side.entries.size() && !linked_stems_.empty(); ++index) {
+      const std::string_view positions = link_of(index, io::trace_key::positions);
+      const std::string_view mask = link_of(index, io::trace_key::mask);
       if (positions.empty() || mask.empty()) continue;
       mask_of_.try_emplace(positions, mask);
       positions_of_.try_emplace(mask, positions);
     }
-    for (const entry& tensor : side.entries) {
-      const auto found = named_.find(tensor.name());
-      if (found != named_.end() && found->second == nullptr) found->second = &tensor;
-    }
   }
 
   token_table read() && {
-    for (std::size_t pass = 0; pass < table_.passes.size() && !named_.empty(); ++pass) {
+    for (std::size_t pass = 0; pass < table_.passes.size() && !linked_stems_.empty(); ++pass) {
       for (std::size_t index = table_.passes[pass].begin; index < table_.passes[pass].end; ++index) {
-        if (const auto list = list_of(side_.entries[index], pass)) table_.list_of[index] = list;
+        if (const auto list = list_of(index, pass)) table_.list_of[index] = list;
       }
     }
+    for (const std::size_t index : table_.selectors) table_.list_of[index].reset();
     if (!ranks_differ_) return std::move(table_);
     return {.side = &side_, .problem = "its ranks were fed different tokens"};
   }
 
  private:
+  void find_named_tensors() {
+    for (const entry& tensor : side_.entries) {
+      for (const char* key : {io::trace_key::positions, io::trace_key::mask}) {
+        if (const auto name = text_attribute(tensor, key); !name.empty()) linked_stems_.insert(io::traced_name(name));
+      }
+    }
+    for (std::size_t index = 0; index < side_.entries.size(); ++index) {
+      const entry& tensor = side_.entries[index];
+      if (!linked_stems_.contains(tensor.stem)) continue;
+      named_.try_emplace(tensor.name(), index);
+      first_in_pass_.try_emplace({table_.pass_of(index), tensor.stem}, tensor.name());
+    }
+  }
+
+  /// A recorder links to the latest tensor of a name. For one that is recorded before its own positions, that is the
+  /// last step's, or none.
+  std::string_view link_of(std::size_t index, const char* key) const {
+    const std::string_view name = text_attribute(side_.entries[index], key);
+    const std::optional<std::size_t> linked = index_of(name);
+    const std::size_t pass = table_.pass_of(index);
+    if (!linked || *linked >= table_.passes[pass].begin) return name;
+    const auto own = first_in_pass_.find({pass, side_.entries[*linked].stem});
+    return own == first_in_pass_.end() ? name : own->second;
+  }
+
   void complain(std::string_view name, const char* problem) {
     if (table_.problem.empty()) table_.problem = formatted("{} {}", printable(name), problem);
   }
@@ -140,15 +160,15 @@ class table_reader {
 
   std::optional<number_grid> grid_named(std::string_view name) {
     if (name.empty()) return std::nullopt;
-    const entry* tensor = named_.at(name);
-    std::optional<number_grid> grid = tensor ? grid_of(*tensor) : std::nullopt;
-    if (!grid) complain(name, tensor ? "is not a matrix of whole numbers" : "is not in the trace");
+    const std::optional<std::size_t> index = index_of(name);
+    std::optional<number_grid> grid = index ? grid_of(side_.entries[*index]) : std::nullopt;
+    if (!grid) complain(name, index ? "is not a matrix of whole numbers" : "is not in the trace");
     return grid;
   }
 
-  std::optional<std::size_t> list_of(const entry& tensor, std::size_t pass) {
-    std::string_view positions = text_attribute(tensor, io::trace_key::positions);
-    std::string_view mask = text_attribute(tensor, io::trace_key::mask);
+  std::optional<std::size_t> list_of(std::size_t index, std::size_t pass) {
+    std::string_view positions = link_of(index, io::trace_key::positions);
+    std::string_view mask = link_of(index, io::trace_key::mask);
     if (positions.empty() && mask.empty()) return std::nullopt;
     // Not every tensor names both.
     if (positions.empty()) positions = positions_of_[mask];
@@ -157,13 +177,13 @@ class table_reader {
     if (!is_new) return place->second;
     place->second = new_list(positions, mask, pass);
     if (const auto own = index_of(positions)) table_.list_of[*own] = place->second;
-    if (const auto own = index_of(mask); own && place->second) table_.masks.insert(*own);
+    if (const auto own = index_of(mask); own && place->second) table_.selectors.insert(*own);
     return place->second;
   }
 
   std::optional<std::size_t> index_of(std::string_view name) const {
-    const entry* tensor = name.empty() ? nullptr : named_.at(name);
-    return tensor ? std::optional<std::size_t>(tensor - side_.entries.data()) : std::nullopt;
+    const auto found = named_.find(name);
+    return found == named_.end() ? std::nullopt : std::optional(found->second);
   }
 
   std::optional<std::size_t> new_list(std::string_view positions_name, std::string_view mask_name, std::size_t pass) {
@@ -181,7 +201,10 @@ class table_reader {
       table_.lists.emplace_back();
       return table_.lists.size() - 1;
     }
-    if (!is_first && inputs.empty() && !positions_name.empty()) return add_picked(*positions, pass);
+    if (!is_first && !positions_name.empty()) {
+      if (inputs.empty()) return add_picked(*positions, pass);
+      if (const auto list = add_listed_rows(*positions, inputs[0], pass)) return list;
+    }
     if (mask && mask->values.size() == positions->values.size())
       positions = number_grid{mask->rows, mask->columns, positions->values};
     if (mask && (mask->columns < positions->columns || (positions->rows > 1 && positions->rows != mask->rows))) {
@@ -198,7 +221,7 @@ class table_reader {
     for (std::size_t index = pass.begin; index < pass.end; ++index) {
       const entry& tensor = side_.entries[index];
       is_opening = is_opening && !is_floating(tensor.first().type);
-      const std::string_view own = text_attribute(tensor, io::trace_key::positions);
+      const std::string_view own = link_of(index, io::trace_key::positions);
       if (is_floating(tensor.first().type) || named_.contains(tensor.name())) continue;
       if ((is_opening || is_model_input(tensor)) && (own == positions || (own.empty() && is_first)))
         found.push_back(index);
@@ -242,6 +265,31 @@ class table_reader {
     return list;
   }
 
+  /// Whether a tensor is computed from this one alone, as an embedding is from ids.
+  bool is_looked_up(std::size_t index, const forward_pass& pass) const {
+    const std::vector<std::string> alone{side_.entries[index].name()};
+    return std::ranges::any_of(std::span(side_.entries).subspan(index, pass.end - index), [&](const entry& later) {
+      return list_attribute(later.first(), io::trace_key::inputs) == alone;
+    });
+  }
+
+  /// An input may list the rows of the batch that go on. Nothing unless those rows have the positions.
+  std::optional<std::size_t> add_listed_rows(const number_grid& positions, std::size_t input, std::size_t pass) {
+    const indices& fed = table_.lists[table_.passes[pass].feeds[0]].tokens;
+    const std::optional<number_grid> rows = grid_of(side_.entries[input]);
+    if (!rows || rows->values.size() != positions.values.size()) return std::nullopt;
+    indices picked;
+    for (const std::int64_t row : rows->values) {
+      if (row < 0 || row >= std::ssize(fed) || stated_[fed[row]] != positions.values[picked.size()])
+        return std::nullopt;
+      picked.push_back(fed[row]);
+    }
+    if (is_looked_up(input, table_.passes[pass])) return std::nullopt;
+    table_.selectors.insert(input);
+    table_.lists.push_back({1, std::ssize(picked), std::move(picked)});
+    return table_.lists.size() - 1;
+  }
+
   std::optional<std::size_t> add_picked(const number_grid& positions, std::size_t pass) {
     const token_list& fed = table_.lists[table_.passes[pass].feeds[0]];
     // One row of positions is for each row of the batch, or for all of them end to end.
@@ -255,15 +303,25 @@ class table_reader {
     return std::nullopt;
   }
 
+  std::optional<indices> pick_in_row(std::span<const std::size_t> row, std::span<const std::int64_t> wanted) const {
+    // A model keeps the end of each row, even where that is padding which repeats a real token's position.
+    const auto end = row.last(std::min(row.size(), wanted.size()));
+    const auto is_real = [&](std::size_t index) { return !table_.tokens[index].is_padding; };
+    const auto position_of = [&](std::size_t index) { return stated_[index]; };
+    if (!std::ranges::all_of(end, is_real) && std::ranges::equal(end, wanted, {}, position_of))
+      return indices(end.begin(), end.end());
+    indices real;
+    std::ranges::copy_if(row, std::back_inserter(real), is_real);
+    return tokens_at(real, stated_, wanted);
+  }
+
   std::optional<indices> pick(const token_list& fed, const number_grid& positions, std::int64_t batch) const {
     const std::size_t length = fed.tokens.size() / batch;
     indices picked;
     for (std::int64_t row = 0; row < batch; ++row) {
-      indices real;
-      std::ranges::copy_if(std::span(fed.tokens).subspan(row * length, length), std::back_inserter(real),
-                           [&](std::size_t index) { return !table_.tokens[index].is_padding; });
       const auto wanted = std::span(positions.values).subspan(row % positions.rows * positions.columns);
-      const std::optional<indices> found = tokens_at(real, stated_, wanted.first(positions.columns));
+      const std::optional<indices> found =
+          pick_in_row(std::span(fed.tokens).subspan(row * length, length), wanted.first(positions.columns));
       if (!found) return std::nullopt;
       picked.insert(picked.end(), found->begin(), found->end());
     }
@@ -272,8 +330,10 @@ class table_reader {
 
   const tensor_index& side_;
   token_table table_;
-  /// The tensors that some attribute names; null for one that is not there.
-  std::map<std::string_view, const entry*> named_;
+  /// The names, less their numbers, that some attribute links to, and the entries that have them.
+  std::set<std::string_view> linked_stems_;
+  std::map<std::string_view, std::size_t> named_;
+  std::map<std::pair<std::size_t, std::string_view>, std::string_view> first_in_pass_;
   std::map<std::string_view, std::string_view> mask_of_, positions_of_;
   std::map<std::pair<std::string_view, std::string_view>, std::optional<std::size_t>> known_;
   /// Each token's position as the trace gives it.

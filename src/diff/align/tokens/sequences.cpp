@@ -11,13 +11,19 @@ namespace {
 
 /// Of sequences that have no exact counterpart, at most this many pairs are weighed against each other.
 constexpr std::size_t most_candidates = 1 << 20;
+/// So many ids in a row do not agree by chance.
+constexpr std::int64_t telling_tokens = 3;
 
 struct sequence {
   /// The position of its first token. It is past 0 where the trace lacks, or cannot tell, what came before.
   std::int64_t start = 0;
   /// For each position, the token that was first fed there.
   indices tokens;
-  std::size_t prompt_length = 0, last_feed = 0;
+  /// For each position, whether the token came from outside, and not from the model.
+  std::vector<bool> is_given;
+  std::size_t last_feed = 0;
+  /// Whether its last pass went on to the model's result.
+  bool has_result = true;
 
   std::int64_t end() const { return start + std::ssize(tokens); }
   std::size_t at(std::int64_t position) const { return tokens[position - start]; }
@@ -43,7 +49,11 @@ class sequence_finder {
   explicit sequence_finder(token_table& table) : table_(table) {}
 
   std::vector<sequence> find() && {
+    const auto last_name = [&](const forward_pass& pass) { return table_.side->entries[pass.end - 1].stem; };
+    const forward_pass& longest =
+        *std::ranges::max_element(table_.passes, {}, [](const forward_pass& pass) { return pass.end - pass.begin; });
     for (const forward_pass& pass : table_.passes) {
+      pass_has_result_ = last_name(pass) == last_name(longest);
       for (const std::size_t feed : pass.feeds) add_feed(feed);
     }
     table_.sequence_count = sequences_.size();
@@ -105,14 +115,16 @@ class sequence_finder {
   }
 
   void extend(std::size_t number, const indices& stretch, std::size_t feed) {
-    if (number == sequences_.size()) {
-      sequences_.push_back({.start = start_of(stretch), .prompt_length = start_of(stretch) == 0 ? stretch.size() : 0});
-    }
+    if (number == sequences_.size()) sequences_.push_back({.start = start_of(stretch)});
     sequence& own = sequences_[number];
+    // A model generates one token at a time, from the result of the pass before.
+    const bool is_given = own.end() == 0 || start_of(stretch) + std::ssize(stretch) > own.end() + 1 || !own.has_result;
     for (const std::size_t index : stretch) {
       table_.tokens[index].sequence = number;
       if (table_.tokens[index].position == own.end()) own.tokens.push_back(index);
     }
+    own.is_given.resize(own.tokens.size(), is_given);
+    own.has_result = pass_has_result_;
     own.last_feed = feed;
     waiting_[own.end()].push_back(number);
   }
@@ -123,6 +135,7 @@ class sequence_finder {
   std::map<std::int64_t, indices> waiting_;
   /// The sequences that the last feed held from position 0.
   indices fed_whole_;
+  bool pass_has_result_ = true;
 };
 
 struct fed_side {
@@ -156,6 +169,16 @@ struct overlap {
 
   std::int64_t begin, end, first_difference, equal_ids = 0;
 };
+
+/// Whether `one` has a token at `position` that `other` lacks, and then goes on as that does.
+bool has_extra_token(const fed_side& side, const sequence& one, const fed_side& other_side, const sequence& other,
+                     std::int64_t position) {
+  if (position + telling_tokens >= one.end() || position + telling_tokens > other.end()) return false;
+  for (std::int64_t next = position; next < position + telling_tokens; ++next) {
+    if (side.id_at(one, next + 1) != other_side.id_at(other, next)) return false;
+  }
+  return true;
+}
 
 using partners = std::vector<std::optional<std::size_t>>;
 
@@ -257,8 +280,12 @@ shared_tokens match_sequences(token_table& reference_table, token_table& run_tab
     const sequence &a = reference.sequences[*found[number]], &b = run.sequences[number];
     const overlap both(reference, a, run, b);
     const std::int64_t differs = both.first_difference;
-    const bool in_prompt = std::cmp_less(differs, std::min(a.prompt_length, b.prompt_length));
-    if (differs < both.end) result.differences.push_back({a.at(differs), b.at(differs), in_prompt});
+    const bool in_prompt = differs < both.end && a.is_given[differs - a.start] && b.is_given[differs - b.start];
+    if (differs < both.end) {
+      result.differences.push_back({a.at(differs), b.at(differs), in_prompt,
+                                    has_extra_token(reference, a, run, b, differs),
+                                    has_extra_token(run, b, reference, a, differs)});
+    }
     for (std::int64_t position = both.begin; position < (in_prompt ? both.end : differs); ++position)
       run.table.tokens[b.at(position)].key = reference.table.tokens[a.at(position)].key;
   }

@@ -8,9 +8,11 @@ namespace kernelscope::diagnose::match {
 struct different_tokens {
   /// Indices of tokens.
   std::size_t reference = 0, run = 0;
-  /// Whether both were fed it in the sequence's first pass. Then the sequence is compared all the same, and the
-  /// difference is the fault. Otherwise it is compared up to there.
+  /// Whether neither side can have generated it. Then the sequence is compared all the same, and the difference is the
+  /// fault. Otherwise it is compared up to there.
   bool in_prompt = false;
+  /// Whether that side's next tokens are those that the other has from here on, as when only one adds a start token.
+  bool reference_has_more = false, run_has_more = false;
 };
 
 struct shared_tokens {

@@ -142,8 +142,8 @@ void token_alignment::report(pairing& result) const {
   for (const std::size_t which : {reference_side, run_side}) {
     const token_table& side = (*sides_)[which].table;
     if (!lone[which].empty()) {
-      result.notes.push_back(formatted("only the {} was fed {}: not compared", side_names[which],
-                                       "its " + positions_text(side, lone[which])));
+      result.notes.push_back(
+          formatted("only the {} was fed {}: not compared", side_names[which], positions_text(side, lone[which])));
     }
   }
   if (reference.padding_count() + run.padding_count() > 0) {
@@ -163,7 +163,7 @@ bool token_alignment::is_accounted_for(const matching& sampled, std::size_t whic
   const token_rows& side = (*sides_)[which];
   const std::size_t point = sampled_entries_[which][side.point_of[index]];
   const auto list = side.table.list_of[index];
-  return (list && side.table.lists[*list].tokens.empty()) || side.table.masks.contains(index) ||
+  return (list && side.table.lists[*list].tokens.empty()) || side.table.selectors.contains(index) ||
          sampled.is_ignored(which, point) ||
          compared_[which].contains({sampled.original(which, point), side.table.pass_of(index)});
 }

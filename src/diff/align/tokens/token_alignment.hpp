@@ -7,8 +7,8 @@
 #include "diff/align/tokens/token_sample.hpp"
 
 // Two sides may cut the same tokens into other steps and batches, pad them, or keep only some. Then trace points are
-// matched once, on a sample of the tokens that both have. Each of the run's tensors is compared in its real tokens, with
-// the reference's rows for those, from whichever steps hold them.
+// matched once, on a sample of the tokens that both have. Each of the run's tensors is compared in its real tokens,
+// with the reference's rows for those, from whichever steps hold them.
 
 namespace kernelscope::diagnose::match {
 
@@ -27,8 +27,8 @@ class token_alignment {
   std::vector<linked_tensors> expand(const matching& sampled);
   /// Adds what was left out, and that the sides were fed different tokens.
   void report(pairing& result) const;
-  /// After `expand`, for a recorded entry: whether it was compared, holds no tokens, is a mask, repeats one that was compared, or
-  /// is ignored.
+  /// After `expand`, for a recorded entry: whether it was compared, holds no tokens, selects rows, repeats one that was
+  /// compared, or is ignored.
   bool is_accounted_for(const matching& sampled, std::size_t which, std::size_t index) const;
 
  private:
@@ -38,7 +38,7 @@ class token_alignment {
   void expand(const matching& sampled, const link& joined, std::vector<linked_tensors>& result);
   std::optional<members> tensors_without_rows(const members& points, std::size_t run_index);
   void mark_compared(const matching& sampled, std::size_t which, std::size_t index);
-  void count_rows(const matching& sampled, std::size_t which, std::size_t point, const std::vector<bool>& compared_keys);
+  void count_rows(const matching& sampled, std::size_t which, std::size_t index, std::size_t compared);
 
   const matching& recorded_;
   std::optional<both_rows> sides_;

@@ -46,8 +46,9 @@ struct token_table {
   std::vector<forward_pass> passes;
   /// For each entry.
   std::vector<std::optional<std::size_t>> list_of;
-  /// The entries that are masks. What they say is used up in telling tokens from padding.
-  std::set<std::size_t> masks;
+  /// The entries that are masks, or lists of the rows that go on. They depend on how the tokens were batched, and what
+  /// they say is used up in finding the rows.
+  std::set<std::size_t> selectors;
   std::size_t sequence_count = 0;
   /// Why an attribute was of no use, for the first such.
   std::string problem;

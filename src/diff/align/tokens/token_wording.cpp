@@ -33,6 +33,8 @@ std::string difference_text(const token_table& reference, const token_table& run
   std::string text = formatted("the two sides were fed different tokens: at {} the reference has {} and the run {}",
                                positions_text(run, {first.run}), reference.tokens[first.reference].id.value_or(0),
                                run.tokens[first.run].id.value_or(0));
+  if (first.reference_has_more != first.run_has_more)
+    text += formatted(", where the {}'s is an extra token", first.run_has_more ? "run" : "reference");
   if (shared.differences.size() == 1) return text;
   return formatted("{}, and they differ in {}", text, counted(std::ssize(shared.differences) - 1, "more sequence"));
 }

@@ -10,6 +10,8 @@
 #include "diff/measure/quantile.hpp"
 #include "diff/notes.hpp"
 #include "diff/status_names.hpp"
+#include "diff/weights/checkpoint.hpp"
+#include "diff/weights/compare_weights.hpp"
 #include "trace/format/trace_format.hpp"
 
 namespace kernelscope {
@@ -92,6 +94,9 @@ std::vector<std::string> names_of(const allowances& widened) {
 
 diff_report diff(const tensor_set& reference, const tensor_set& run, const diff_options& options) {
   using namespace diagnose;
+  if (options.baseline.empty() && weights::are_checkpoints(reference, run)) {
+    return weights::compare_weights({reference, run, {options.map, options.exact, options.progress}}, options);
+  }
   measured_run measured = measure_run(reference, run, options);
   judged_run result = find_faults(measured);
 

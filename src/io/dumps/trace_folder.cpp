@@ -183,6 +183,13 @@ void report_missing_ranks(tensor_set& set, const listing& ranks, std::int64_t wo
                             choice.empty() ? "" : "; the run chose ranks " + printable(choice)));
 }
 
+void report_other_groups(tensor_set& set) {
+  const auto folder_of = [&](int group) { return (fs::path(set.path) / group_folder_name(group)).string(); };
+  for (int group = second_group; is_trace_folder(folder_of(group)); ++group) {
+    warn_incomplete(set, set.path, "other processes of the same command are in " + printable(folder_of(group)));
+  }
+}
+
 }  // namespace
 
 bool is_trace_folder(const std::string& path) {
@@ -214,6 +221,7 @@ tensor_set load_trace_folder(const std::string& path) {
   const bool lone_rank_folder = ranks.numbered.begin()->second == path;
   if (!lone_rank_folder) report_missing_ranks(set, ranks, world_size.value_or(0));
   report_stale_ranks(set, times);
+  report_other_groups(set);
   report_summaries(set);
   return set;
 }

@@ -19,6 +19,8 @@ std::optional<int> rank_of_folder(std::string_view name) {
   return rank && std::in_range<int>(*rank) ? std::optional(static_cast<int>(*rank)) : std::nullopt;
 }
 
+std::string group_folder_name(int group) { return formatted("group{}", group); }
+
 std::string trace_file_name(std::int64_t number) { return formatted("{:06}{}", number, file_suffix); }
 
 std::optional<std::int64_t> number_of_trace_file(std::string_view name) {

@@ -79,6 +79,10 @@ struct summary_fields {
 std::string rank_folder_name(int rank);
 std::optional<int> rank_of_folder(std::string_view name);
 
+/// Processes of one command that cannot be ranks of the same trace go into traces inside it: group2, group3 and so on.
+std::string group_folder_name(int group);
+inline constexpr int second_group = 2;
+
 std::string trace_file_name(std::int64_t number);
 std::optional<std::int64_t> number_of_trace_file(std::string_view name);
 

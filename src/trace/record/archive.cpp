@@ -96,7 +96,9 @@ std::string archive::stored_name(const trace_input& link) const {
 }
 
 stored_links archive::links_of(const point& origin) const {
-  stored_links links{.inputs = {}, .mask = stored_name(origin.mask), .positions = stored_name(origin.positions)};
+  // A mask and positions have tokens too, and so name themselves.
+  const auto latest = [&](const std::string& name) { return stored_name({name, name == origin.name ? -1 : 0}); };
+  stored_links links{.inputs = {}, .mask = latest(origin.mask), .positions = latest(origin.positions)};
   for (const trace_input& input : origin.inputs) links.inputs.push_back(stored_name(input));
   return links;
 }

@@ -76,6 +76,22 @@ bool is_from_another_run(const fs::path& folder, const launcher_rank& place) {
   return stated && *stated != (place.world_size ? std::to_string(*place.world_size) : "");
 }
 
+bool holds_another_run(const fs::path& trace, const launcher_rank& place) {
+  return std::ranges::any_of(entries_of(trace), [&](const fs::path& folder) {
+    return io::rank_of_folder(folder.filename().string()) && is_from_another_run(folder, place);
+  });
+}
+
+/// Without a world size a rank is only a number, so the next free one does as well.
+std::optional<int> free_rank(const fs::path& trace, const launcher_rank& place) {
+  if (holds_another_run(trace, place)) return std::nullopt;
+  std::error_code ignored;
+  int rank = place.rank;
+  while (fs::exists(trace / io::rank_folder_name(rank), ignored)) ++rank;
+  if (place.world_size && rank != place.rank) return std::nullopt;
+  return rank;
+}
+
 std::string time_of_last_file(const fs::path& folder) {
   std::int64_t last = 0;
   for (const fs::path& file : entries_of(folder)) {
@@ -119,17 +135,34 @@ std::string remove_earlier_trace(const settings& chosen) {
   return time;
 }
 
+free_place::free_place(settings& chosen) {
+  const fs::path trace = chosen.folder;
+  std::error_code ignored;  // The rank's folder reports it.
+  fs::create_directories(trace, ignored);
+  descriptor_ = open_folder(trace);
+  // Where the file system has no locks, the loser of a race is refused, and says so.
+  while (flock(descriptor_, LOCK_EX) != 0 && errno == EINTR) continue;
+  for (int group = io::second_group;; ++group) {
+    if (const std::optional<int> rank = free_rank(chosen.folder, chosen.place)) {
+      chosen.place.rank = *rank;
+      return;
+    }
+    chosen.folder = trace / io::group_folder_name(group);
+  }
+}
+
+free_place::~free_place() {
+  // A child that was forked meanwhile would keep the lock.
+  flock(descriptor_, LOCK_UN);
+  close(descriptor_);
+}
+
 rank_folder::rank_folder(const settings& chosen, std::string_view first_file)
     : path_(fs::path(chosen.folder) / io::rank_folder_name(chosen.place.rank)) {
   std::error_code problem;
   fs::create_directories(chosen.folder, problem);
   if (problem) cannot("create", chosen.folder, problem.value());
-  if (!chosen.overwrite) {
-    for (const fs::path& folder : entries_of(chosen.folder)) {
-      const bool is_rank = io::rank_of_folder(folder.filename().string()).has_value();
-      if (is_rank && is_from_another_run(folder, chosen.place)) refuse_earlier_trace(chosen.folder);
-    }
-  }
+  if (!chosen.overwrite && holds_another_run(chosen.folder, chosen.place)) refuse_earlier_trace(chosen.folder);
 
   // Renaming fails onto a folder with files, so of two processes with one rank only one gets it.
   const fs::path draft = fs::path(chosen.folder) / formatted(".starting-{:08x}", std::random_device()());

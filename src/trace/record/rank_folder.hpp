@@ -34,6 +34,19 @@ class rank_folder {
   int descriptor_ = -1;
 };
 
+/// For the processes of one `kernelscope record`, which may have no ranks, or the same ones. Moves `chosen` to a rank
+/// and a folder that are free, and keeps the others from looking until it is destroyed.
+class free_place {
+ public:
+  explicit free_place(settings& chosen);
+  ~free_place();
+  free_place(const free_place&) = delete;
+  free_place& operator=(const free_place&) = delete;
+
+ private:
+  int descriptor_ = -1;
+};
+
 /// For `settings::overwrite`: deletes this rank's earlier folder, and those of ranks that this run does not have.
 /// Returns the time that the last file of its own folder stated; empty if there was none.
 std::string remove_earlier_trace(const settings& chosen);

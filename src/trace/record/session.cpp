@@ -87,7 +87,7 @@ bool session::prepare(int device, bool for_graph) {
 
 void session::add(std::string_view name, const tensor_view& tensor, stream on, const trace_details& details,
                   source_line where) {
-  if (!chosen_.chosen.names.contains(name)) return;
+  if (!chosen_.records(name, details.op)) return;
   const std::shared_ptr<const point> origin = describe_point(name, tensor, details, where);
   try {
     const gpu::location place = locate(tensor);

@@ -78,11 +78,17 @@ launcher_rank place_of(const trace_options& options) {
 
 }  // namespace
 
+bool settings::records(std::string_view name, std::string_view op) const {
+  return chosen.names.contains(name) || (is_shared && op == io::input_op);
+}
+
 settings settings::from_environment(const std::string& folder, const trace_options& options) {
   constexpr const char* steps = "KERNELSCOPE_TRACE_STEPS";
   settings result;
   result.folder = folder;
   result.overwrite = is_set_to("KERNELSCOPE_TRACE_OVERWRITE", "1", "0") || options.overwrite;
+  result.is_shared =
+      !environment_value("KERNELSCOPE_RECORD").empty() && folder == environment_value("KERNELSCOPE_TRACE");
   result.place = place_of(options);
   result.chosen = switches::from_environment();
   result.steps = number_set(environment_value(steps), steps);

@@ -14,6 +14,8 @@ namespace kernelscope::recording {
 struct settings {
   std::string folder;
   bool overwrite = false;
+  /// Whether `kernelscope record` has given this folder to all the processes of a command.
+  bool is_shared = false;
   launcher_rank place;
 
   switches chosen;
@@ -30,6 +32,8 @@ struct settings {
   std::int64_t history = 4096;
 
   bool records_this_rank() const { return chosen.level >= 1 && chosen.ranks.contains(place.rank); }
+  /// `record` keeps a model's inputs whatever the names, since the other tensors cannot be lined up without them.
+  bool records(std::string_view name, std::string_view op) const;
 
   /// Throws for a malformed value, naming the variable.
   static settings from_environment(const std::string& folder, const trace_options& options);

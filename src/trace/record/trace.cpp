@@ -8,6 +8,7 @@
 #include "core/environment.hpp"
 #include "core/format.hpp"
 #include "trace/record/crash_guard.hpp"
+#include "trace/record/rank_folder.hpp"
 #include "trace/record/session.hpp"
 
 namespace kernelscope {
@@ -65,8 +66,11 @@ void start_afresh_in_child() {
   process_state* const parent = state();
   state() = new process_state;
   state()->parent = parent;
-  state()->has_read_environment = parent->has_read_environment || parent->active != nullptr;
-  state()->owes_fork_notice = parent->active != nullptr;
+  // Under `kernelscope record` the child gets a rank of its own.
+  if (environment_value("KERNELSCOPE_RECORD").empty()) {
+    state()->has_read_environment = parent->has_read_environment || parent->active != nullptr;
+    state()->owes_fork_notice = parent->active != nullptr;
+  }
   recording::crash_guard::disarm();
 }
 
@@ -78,6 +82,8 @@ std::shared_ptr<session> start(const std::string& folder, const trace_options& o
     if (!replaced.empty()) chosen.stated[io::trace_metadata::replaces] = replaced;
   }
   if (!chosen.records_this_rank()) return nullptr;
+  std::optional<recording::free_place> place;
+  if (chosen.is_shared) place.emplace(chosen);
   static std::once_flag once;
   std::call_once(once, [] {
     register_exit_handler();

@@ -48,7 +48,7 @@ writer::writer(const settings& chosen, point_table& points, troubles& admitted,
       on_stop_(std::move(on_stop)),
       from_device_([this](record next) {
         // The device knows only the first and last step, and a graph may be from a trace that chose other names.
-        if (chosen_.steps.contains(next.step) && chosen_.chosen.names.contains(next.origin->name)) {
+        if (chosen_.steps.contains(next.step) && chosen_.records(next.origin->name, next.origin->op)) {
           sequencer_.add_from_device(std::move(next));
         } else {
           sequencer_.release();

@@ -1,15 +1,17 @@
 """Trace points inside torch.compile, as an operator that the compiler keeps in its graph."""
 
 import contextlib
+import itertools
 import json
 import sys
+import weakref
 from collections.abc import Iterator, Sequence
 from typing import Any, cast
 
 import torch
 
-from ._core import Error
-from ._record import UNKNOWN, Lineage, record_now
+from ._from_torch import local_part
+from ._record import Lineage, record_now
 
 # Every trace point claims to write this tensor. That keeps the compiler from dropping or reordering them.
 # With an element, it would make Inductor build a C++ kernel to write it back.
@@ -18,55 +20,69 @@ with torch.inference_mode(False):
 
 LIBRARY = cast(Any, torch.library.Library)("kernelscope", "DEF")
 LIBRARY.define(
-    "record(Tensor(a!) order, Tensor tensor, Tensor? rows, str name, str file, int line, str axes, str precision,"
-    " bool wants_gradient, str lineage) -> ()"
+    "record(Tensor(a!) order, Tensor tensor, Tensor? rows, str name, str axes, str precision, str lineage) -> ()"
 )
+LIBRARY.define("call(Tensor(a!) order, Tensor[] tensors, str target, str method, str constants) -> ()")
 # Separates the names of axes. Older compilers cannot pass a list of strings to an operator.
 SEPARATOR = "\t"
 
+RECOMPILE_LIMITS = ("recompile_limit", "accumulated_recompile_limit")
 
-def run(
-    order: Any,
-    tensor: Any,
-    rows: Any,
-    name: str,
-    file: str,
-    line: int,
-    axes: str,
-    precision: str,
-    wants_gradient: bool,
-    lineage: str,
-) -> None:
-    if wants_gradient:
-        raise Error(f'trace: the gradient of "{name}" is out of reach inside torch.compile; trace the eager model')
+# What graphs can call, by key.
+TARGETS: weakref.WeakValueDictionary[str, object] = weakref.WeakValueDictionary()
+KEYS = itertools.count()
+
+# Set while the compiler looks at each frame, also in those that it leaves to Python after a break in the graph.
+frame_callback = getattr(torch._C._dynamo.eval_frame, "get_eval_frame_callback", lambda: None)
+
+
+def in_compiled_code() -> bool:
+    return torch.compiler.is_compiling() or frame_callback() is not None
+
+
+def run_record(order: Any, tensor: Any, rows: Any, name: str, axes: str, precision: str, lineage: str) -> None:
     names = axes.split(SEPARATOR) if axes else None
-    record_now(name, tensor, (file, line), names, rows, precision, Lineage(*json.loads(lineage)))
+    record_now(name, tensor, ("", 0), names, rows, precision, Lineage(*json.loads(lineage)))
 
 
-LIBRARY.impl("record", run, "CompositeExplicitAutograd")
-torch.library.register_fake("kernelscope::record", lambda *arguments: None, lib=LIBRARY)
+def run_call(order: Any, tensors: list[Any], target: str, method: str, constants: str) -> None:
+    if target in TARGETS:
+        with torch._C.DisableTorchFunction():
+            getattr(TARGETS[target], method)(tensors, *json.loads(constants))
 
 
-@torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
+for operator, implementation in (("record", run_record), ("call", run_call)):
+    LIBRARY.impl(operator, implementation, "CompositeExplicitAutograd")
+    torch.library.register_fake(f"kernelscope::{operator}", lambda *arguments: None, lib=LIBRARY)
+
+
 def as_json(*fields: object) -> str:
     return json.dumps(fields)
 
 
+# This is all that torch.compiler.assume_constant_result does, apart from importing the compiler, which takes seconds.
+as_json._dynamo_marked_constant = True  # type: ignore[attr-defined]
+
+
 def record_later(
-    name: str,
-    tensor: Any,
-    source: tuple[str, int],
-    axes: Sequence[str] | None = None,
-    valid_rows: Any = None,
-    precision: str = "",
-    wants_gradient: bool = False,
-    lineage: Lineage = UNKNOWN,
+    name: str, tensor: Any, axes: Sequence[str] | None, valid_rows: Any, precision: str, lineage: Lineage
 ) -> None:
     rows = None if valid_rows is None else torch.as_tensor(valid_rows)
     names = SEPARATOR.join(axes or ())
-    torch.ops.kernelscope.record(
-        ORDER, tensor.detach(), rows, name, *source, names, precision, wants_gradient, as_json(*lineage)
-    )
+    torch.ops.kernelscope.record(ORDER, tensor.detach(), rows, name, names, precision, as_json(*lineage))
+
+
+def callable_later(target: object) -> str:
+    """A key for `call_later`, which is good for as long as the object lives."""
+    key = str(next(KEYS))
+    TARGETS[key] = target
+    return key
+
+
+def call_later(key: str, method: str, tensors: list[Any], constants: tuple[Any, ...]) -> None:
+    """Each run of the graph calls the method with the tensors and then the constants, as JSON gives them back."""
+    values = [local_part(tensor).detach() for tensor in tensors]
+    torch.ops.kernelscope.call(ORDER, values, key, method, as_json(*constants))
 
 
 def forget_compiled_code() -> None:
@@ -81,7 +97,7 @@ def recompiling(modules: int) -> Iterator[None]:
     recompiling, they would run eagerly."""
     forget_compiled_code()
     config = getattr(sys.modules.get("torch._dynamo"), "config", None)
-    limits = [name for name in ("recompile_limit", "accumulated_recompile_limit") if hasattr(config, name)]
+    limits = [name for name in RECOMPILE_LIMITS if hasattr(config, name)]
     raised = {name: getattr(config, name) * modules for name in limits}
     try:
         with config.patch(raised) if config else contextlib.nullcontext():

@@ -37,6 +37,10 @@ def is_distributed(tensor: object) -> bool:
     return hasattr(tensor, "device_mesh") and hasattr(tensor, "to_local")
 
 
+def local_part(tensor: Any) -> Any:
+    return tensor.to_local() if is_distributed(tensor) else tensor
+
+
 def address_of(tensor: Any) -> int:
     refusal = (
         f"view: this {type(tensor).__name__} has no memory to read; "

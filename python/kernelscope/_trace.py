@@ -1,6 +1,7 @@
 """Recording a trace."""
 
 import contextlib
+import functools
 import os
 import sys
 import warnings
@@ -8,18 +9,28 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from . import _core
-from ._borrow import current_stream
 from ._borrowed import dtype_name
 from ._load import Path
 from ._record import Lineage, record_now
+from ._steps import STEPS
+
+# The folder of each `trace` whose block is running.
+OPEN_TRACES: list[Path] = []
+
+
+def distributed_place() -> tuple[int | None, int | None]:
+    """The rank and the world size of torch.distributed, if it is in use."""
+    distributed = sys.modules.get("torch.distributed")
+    if distributed and distributed.is_available() and distributed.is_initialized():
+        return distributed.get_rank(), distributed.get_world_size()
+    return None, None
 
 
 def start(folder: str, overwrite: bool, rank: int | None, world_size: int | None) -> _core.Tracer:
-    distributed = sys.modules.get("torch.distributed")
     if rank is None and world_size is not None:
         raise ValueError("world_size needs a rank")
-    if rank is None and distributed and distributed.is_available() and distributed.is_initialized():
-        rank, world_size = distributed.get_rank(), distributed.get_world_size()
+    if rank is None:
+        rank, world_size = distributed_place()
     try:
         return _core.Tracer(folder, overwrite, rank, world_size)
     except _core.Error as error:
@@ -34,25 +45,29 @@ def trace(
     modules: str | Callable[[str, Any], bool] = "",
     inputs: bool = False,
     gradients: bool = False,
+    ops: bool = False,
     overwrite: bool = False,
     rank: int | None = None,
     world_size: int | None = None,
 ) -> Iterator[None]:
     """Records into a folder until the block ends: the outputs of the model's modules, `record` and C++'s KS_TRACE.
 
-    `modules` chooses by name, as in "layers.3.*,-*.dropout", or is a function of a name and a module. A trace that lost
-    tensors, or recorded none, ends with a RuntimeWarning. The rank is by default that of torch.distributed, or else
-    the launcher's.
+    `modules` chooses by name, as in "layers.3.*,-*.dropout", or is a function of a name and a module. `ops` adds the result
+    of each operator in those modules' own code. A trace that lost tensors, or recorded none, ends with a
+    RuntimeWarning. The rank is by default that of torch.distributed, or else the launcher's.
     """
     with contextlib.ExitStack() as stack:
         # The hooks come first, so that a model or a filter that is refused leaves an earlier trace as it was.
         if model is not None:
             from ._hooks import hooked
 
-            stack.enter_context(hooked(model, modules, inputs, gradients))
-        elif modules or inputs or gradients:
-            raise ValueError("modules, inputs and gradients need a model")
+            stack.enter_context(hooked(model, modules, inputs, gradients, ops))
+        elif modules or inputs or gradients or ops:
+            raise ValueError("modules, inputs, gradients and ops need a model")
         tracer = start(os.fsdecode(path), bool(overwrite), rank, world_size)
+        STEPS.are_marked = False
+        OPEN_TRACES.append(path)
+        stack.callback(OPEN_TRACES.pop)
         try:
             yield
         finally:
@@ -101,13 +116,22 @@ def record(
     if compiling:
         from ._compiled import record_later
 
-        record_later(name, tensor, ("", 0), axes, valid_rows, precision_name, lineage=lineage)
+        record_later(name, tensor, axes, valid_rows, precision_name, lineage)
         return
     caller = sys._getframe(1)
-    record_now(name, tensor, (caller.f_code.co_filename, caller.f_lineno), axes, valid_rows, precision_name, lineage)
+    source = (caller.f_code.co_filename, caller.f_lineno)
+    store = functools.partial(record_now, name, tensor, source, axes, valid_rows, precision_name)
+    # It is loaded once a model has been traced.
+    if following := sys.modules.get(f"{__package__}._following"):
+        following.record_in_model(name, tensor, lineage, store)
+    else:
+        store(lineage)
 
 
 def trace_step() -> None:
-    """Begins a step: the first call begins step 0. In a CUDA graph, each replay begins one."""
+    """Begins a step: the first call begins step 0. In a CUDA graph, each replay begins one.
+
+    Each call of a traced model begins a step too, until this has been called.
+    """
     if _core.tracing():
-        _core.trace_step(current_stream())
+        STEPS.mark()

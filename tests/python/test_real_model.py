@@ -12,5 +12,5 @@ def test_distilgpt2_passes_when_clean_and_its_faults_are_named(tmp_path):
     check = runpy.run_path(str(Path(__file__).parents[2] / "bench" / "real_models.py"))["check"]
     assert check("distilgpt2", tmp_path, "cpu") == []
     names = list(ks.load(tmp_path / "reference"))
-    assert names[:2] == ["transformer.wte", "transformer.wpe"]
+    assert [name for name in names if name.startswith("transformer")][:2] == ["transformer.wte", "transformer.wpe"]
     assert names[-3:] == ["transformer:last_hidden_state", "lm_head", "output:logits"]

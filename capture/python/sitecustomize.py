@@ -1,0 +1,102 @@
+"""Runs at the start of each Python process under `kernelscope record`, and waits for it to import PyTorch.
+
+Until then it imports only what the interpreter has loaded already. It runs in any version of Python 3.7 or later.
+"""
+
+import os
+import sys
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
+    from typing import Any
+
+HERE = os.path.dirname(os.path.abspath(__file__))
+
+
+class AfterImport:
+    """A finder that calls a function once a module has been imported, and then removes itself."""
+
+    def __init__(self, name: str, then: "Callable[[], None]") -> None:
+        self.name, self.then = name, then
+        sys.meta_path.insert(0, self)
+
+    def find_spec(self, name: str, path: "Any" = None, target: "Any" = None) -> "Any":
+        if name != self.name:
+            return None
+        later = sys.meta_path[sys.meta_path.index(self) + 1 :]
+        specs = (finder.find_spec(name, path, target) for finder in later if hasattr(finder, "find_spec"))
+        spec: Any = next((spec for spec in specs if spec is not None), None)
+        if spec is not None and spec.loader is not None:
+            spec.loader = NotifyingLoader(spec.loader, self)
+        return spec
+
+
+class NotifyingLoader:
+    """Programs also look for a module without importing it, so finding it is not enough."""
+
+    def __init__(self, loader: "Any", finder: AfterImport) -> None:
+        self.loader, self.finder = loader, finder
+
+    def __getattr__(self, name: str) -> "Any":
+        return getattr(self.loader, name)
+
+    def exec_module(self, module: "Any") -> None:
+        module.__loader__ = module.__spec__.loader = self.loader
+        self.loader.exec_module(module)
+        if self.finder in sys.meta_path:
+            sys.meta_path.remove(self.finder)
+            self.finder.then()
+
+
+def import_package() -> None:
+    """The interpreter's own copy, or else the one that this file came with, in a wheel or a build folder."""
+    import importlib.util
+
+    if importlib.util.find_spec("kernelscope") is not None:
+        return
+    prefix = os.path.normpath(os.path.join(os.path.realpath(HERE), "../../.."))
+    for folder in (prefix, os.path.join(prefix, "python", "kernelscope")):
+        if os.path.exists(os.path.join(folder, "_every_model.py")):
+            spec: Any = importlib.util.spec_from_file_location("kernelscope", os.path.join(folder, "__init__.py"))
+            sys.modules["kernelscope"] = importlib.util.module_from_spec(spec)
+            try:
+                spec.loader.exec_module(sys.modules["kernelscope"])
+            except Exception:
+                del sys.modules["kernelscope"]
+                raise
+            return
+
+
+def watch_models() -> None:
+    try:
+        import_package()
+        from kernelscope import _every_model
+    except Exception as problem:  # Whatever it is, the program must go on.
+        reason = " ".join(str(problem).split())
+        with open(os.environ.get("KERNELSCOPE_RECORD_NOTES", "/dev/stderr"), "a", errors="replace") as notes:
+            notes.write(
+                f"PyTorch is not recorded: {sys.executable} cannot import the kernelscope package ({reason}). "
+                "Install this version of it for that interpreter\n"
+            )
+        return
+    _every_model.start()
+    AfterImport("torch._dynamo", _every_model.adapt_to_compiler)
+
+
+def run_users_own() -> None:
+    """Python imports only the first sitecustomize on its path."""
+    sys.path[:] = [entry for entry in sys.path if os.path.abspath(entry) != HERE]
+    this = sys.modules.pop("sitecustomize")
+    try:
+        __import__("sitecustomize")
+    except ModuleNotFoundError as problem:
+        if problem.name != "sitecustomize":
+            raise
+    finally:
+        sys.modules.setdefault("sitecustomize", this)
+
+
+if os.environ.get("KERNELSCOPE_RECORD") and os.environ.get("KERNELSCOPE_TRACE"):
+    AfterImport("torch", watch_models)
+run_users_own()

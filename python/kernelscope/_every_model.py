@@ -1,0 +1,145 @@
+"""Records every PyTorch model that a program calls. `kernelscope record` starts this when PyTorch is imported."""
+
+import atexit
+import contextlib
+import functools
+import os
+import sys
+from collections.abc import Callable
+from typing import Any
+
+import torch
+
+from ._adoption import Adopted, has_weights, owner_of
+from ._compiled import RECOMPILE_LIMITS, in_compiled_code
+from ._core import Error
+from ._module_recorder import ModuleRecorder
+from ._names import innermost
+from ._operators import Arguments, Keywords
+from ._process_trace import ProcessTrace, note
+from ._steps import STEPS
+from ._trace import OPEN_TRACES
+
+# Layers that shared their compiled code each need their own once they have names. No model has more layers than this.
+MOST_LAYERS = 256
+
+ADOPTED = Adopted(ops=os.environ.get("KERNELSCOPE_RECORD") == "ops")
+RECORDERS = ADOPTED.recorders
+TRACE = ProcessTrace(is_in_model=lambda: bool(ADOPTED.follower.watcher.calls))
+
+plain_call = torch.nn.Module.__call__
+is_exporting = getattr(torch.compiler, "is_exporting", lambda: False)
+
+
+def is_part_of_no_model(module: torch.nn.Module) -> bool:
+    """Modules without weights that the compiler made, that a model made as it ran, or that prepare its data."""
+    in_loader = torch.utils.data.get_worker_info() is not None
+    is_aside = in_loader or isinstance(module, torch.fx.GraphModule) or bool(ADOPTED.follower.watcher.calls)
+    return is_aside and not has_weights(module)
+
+
+def recorder_for(module: torch.nn.Module) -> ModuleRecorder | None:
+    if OPEN_TRACES:
+        note("the program records a trace of its own with ks.trace; what ran inside that is not recorded here")
+        return None
+    if torch._C._get_tracing_state():
+        return None
+    if id(module) in RECORDERS:
+        if not TRACE.has_started:
+            TRACE.start()
+        return RECORDERS[id(module)]
+    owner, frame = owner_of(module, sys._getframe(1))
+    is_new = id(owner) not in RECORDERS
+    if is_new and is_part_of_no_model(owner):
+        return None
+    TRACE.start()
+    ADOPTED.adopt(owner)
+    if is_new and frame is not None and frame.f_code is getattr(innermost(type(owner).forward), "__code__", None):
+        follow_direct_calls(type(owner))
+    return RECORDERS[id(module)]
+
+
+def recorded_call(
+    recorder: ModuleRecorder, function: Callable[..., Any], module: Any, arguments: Arguments, keywords: Keywords
+) -> Any:
+    output = None
+    try:
+        try:
+            recorder.before(module, arguments, keywords)
+        except Error as refusal:
+            ADOPTED.on_refusal(refusal)
+        output = function(module, *arguments, **keywords)
+        return output
+    finally:
+        try:
+            recorder.after(module, arguments, output)
+        except Error as refusal:
+            ADOPTED.on_refusal(refusal)
+
+
+def follow_direct_calls(kind: type[torch.nn.Module]) -> None:
+    """For a program that calls `model.forward(...)`, as SGLang does. The first such call is under way already."""
+    note(
+        f"the program calls {kind.__name__}.forward directly, so the first call is recorded without the model's own "
+        "inputs, mask, positions and output"
+    )
+    STEPS.begin_call()
+    plain_forward = kind.forward
+
+    @functools.wraps(plain_forward)
+    def forward(self: torch.nn.Module, /, *arguments: Any, **keywords: Any) -> Any:
+        is_direct = not in_compiled_code() and not ADOPTED.follower.watcher.calls
+        recorder = recorder_for(self) if is_direct else None
+        if recorder is None:
+            return plain_forward(self, *arguments, **keywords)
+        return recorded_call(recorder, plain_forward, self, arguments, keywords)
+
+    kind.forward = forward
+
+
+def replace_call() -> None:
+    """Hooks would be copied and pickled with their modules, and turn some of PyTorch's fused kernels off."""
+
+    def call(self: torch.nn.Module, /, *arguments: Any, **keywords: Any) -> Any:
+        if not in_compiled_code():
+            recorder = recorder_for(self)
+            if recorder is None:
+                return plain_call(self, *arguments, **keywords)
+            return recorded_call(recorder, plain_call, self, arguments, keywords)
+        recorder = None if is_exporting() else RECORDERS.get(id(self))
+        if recorder is None:
+            return plain_call(self, *arguments, **keywords)
+        recorder.before(self, arguments, keywords)
+        output = plain_call(self, *arguments, **keywords)
+        recorder.after(self, arguments, output)
+        return output
+
+    torch.nn.Module.__call__ = call
+
+
+def adapt_to_compiler() -> None:
+    """The compiler skips a `__call__` that is still the one that it found when it was imported."""
+    replace_call()
+    config = sys.modules["torch._dynamo"].config
+    for limit in RECOMPILE_LIMITS:
+        with contextlib.suppress(AttributeError):
+            setattr(config, limit, getattr(config, limit) * MOST_LAYERS)
+
+
+def explain_at_exit() -> None:
+    compiler = sys.modules.get("torch._dynamo.utils")
+    if compiler is None or not compiler.counters["stats"].get("unique_graphs"):
+        return
+    if TRACE.has_started:
+        note("torch.compile cannot fuse across the outputs that are recorded, so rounding may differ from a plain run")
+    else:
+        note(
+            "a process ran only functions under torch.compile, where models are not found. Compile the model itself, "
+            "call it once outside, or set TORCH_COMPILE_DISABLE=1"
+        )
+
+
+def start() -> None:
+    replace_call()
+    os.register_at_fork(after_in_child=ADOPTED.begin_anew)
+    atexit.register(explain_at_exit)

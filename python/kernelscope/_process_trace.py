@@ -1,0 +1,96 @@
+"""The part of a trace that one Python process writes under `kernelscope record`."""
+
+import atexit
+import functools
+import os
+import signal
+import sys
+import threading
+from collections.abc import Callable
+from typing import NoReturn
+
+from . import _core
+from ._trace import distributed_place
+
+# Those that the recorder takes a rank from. KERNELSCOPE_RANKS and the recorder's other variables apply as they are.
+LAUNCHER_RANKS = ("RANK", "WORLD_RANK", "OMPI_COMM_WORLD_RANK", "PMI_RANK", "SLURM_PROCID")
+
+
+@functools.cache
+def note(text: str) -> None:
+    """Tells the user, once the command has ended."""
+    with open(os.environ.get("KERNELSCOPE_RECORD_NOTES", "/dev/stderr"), "a", errors="replace") as notes:
+        notes.write(_core.printable(text) + "\n")
+
+
+def worker_number() -> int | None:
+    """multiprocessing counts the workers of a process from 1, in the order in which it made them."""
+    multiprocessing = sys.modules.get("multiprocessing")
+    identity: tuple[int, ...] = multiprocessing.current_process()._identity if multiprocessing else ()
+    return identity[-1] if identity else None
+
+
+def wanted_place() -> tuple[int | None, int | None]:
+    """A rank and a world size. The recorder finds another place if that one is taken."""
+    rank, world_size = distributed_place()
+    if rank is not None or any(variable in os.environ for variable in LAUNCHER_RANKS):
+        return rank, world_size
+    return worker_number(), None
+
+
+class ProcessTrace:
+    """It starts with the first model, so a launcher and other processes without one leave no folder."""
+
+    def __init__(self, is_in_model: Callable[[], bool]) -> None:
+        self.is_in_model = is_in_model
+        self.begin_anew()
+        os.register_at_fork(after_in_child=self.begin_anew)
+        atexit.register(self.finish)
+        exit_at_once = os._exit
+
+        @functools.wraps(exit_at_once)
+        def finish_and_exit(status: int) -> NoReturn:
+            """The forked workers of multiprocessing end this way, and run no exit handlers."""
+            self.finish()
+            exit_at_once(status)
+
+        os._exit = finish_and_exit
+
+    def begin_anew(self) -> None:
+        self.has_started = False
+        self.tracer: _core.Tracer | None = None
+        self.lock = threading.Lock()
+
+    def start(self) -> None:
+        with self.lock:
+            if self.has_started:
+                return
+            try:
+                self.tracer = _core.Tracer(os.environ.get("KERNELSCOPE_TRACE", ""), False, *wanted_place())
+            except _core.Error as error:
+                # A trace point may have started this very trace.
+                if not _core.tracing():
+                    note(f"a process is not recorded: {error}")
+            self.has_started = True
+        self.finish_on_termination()
+
+    def finish(self) -> None:
+        """The warnings are in the trace too, which is where `record` reads them."""
+        tracer, self.tracer = self.tracer, None
+        if tracer is not None:
+            tracer.finish()
+
+    def finish_on_termination(self) -> None:
+        """A pool ends its idle workers with SIGTERM. Python runs a handler only between bytecodes, which may delay the
+        end, so other processes get none."""
+        is_pool_worker = worker_number() is not None and sys.modules["multiprocessing"].current_process().daemon
+        is_main_thread = threading.current_thread() is threading.main_thread()
+        if is_pool_worker and is_main_thread and signal.getsignal(signal.SIGTERM) == signal.SIG_DFL:
+            signal.signal(signal.SIGTERM, self.terminate)
+
+    def terminate(self, number: int, frame: object) -> None:
+        # In the middle of a model, the trace is rightly left as cut short.
+        if not self.is_in_model():
+            self.finish()
+        signal.signal(number, signal.SIG_DFL)
+        os.kill(os.getpid(), number)

@@ -10,6 +10,7 @@ from ._devices import Device, Devices, devices
 from ._diff import Fault, Note, Pair, Report, Sensitivity, diff
 from ._load import Tensors, load
 from ._measure import Comparison, Element, Explanation, Summary, compare, explain, show, summarize
+from ._onnx import trace_onnx
 from ._paths import cmake_dir, include_dir, library_dir
 from ._trace import record, trace, trace_step
 
@@ -44,5 +45,6 @@ __all__ = [
     "summarize",
     "testing",
     "trace",
+    "trace_onnx",
     "trace_step",
 ]

@@ -1,0 +1,119 @@
+"""Records the results of an ONNX model's nodes, with their edges."""
+
+import os
+import tempfile
+import warnings
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from . import _core, _onnx_runtime
+from ._load import Path
+from ._onnx_graph import DEQUANTISED, Kind, Node, add_dequantisers, nodes_of, subgraphs
+from ._record import Lineage, record_now
+from ._trace import trace, trace_step
+
+Array = np.ndarray[Any, Any]
+NO_SOURCE = ("", 0)
+MASK, POSITIONS, TOKENS = "attention_mask", "position_ids", "input_ids"
+
+
+class Origin(NamedTuple):
+    """As keys, so that they keep their order and come once."""
+
+    inputs: dict[str, None]
+    weights: dict[str, None]
+
+
+def is_floating(array: Array) -> bool:
+    return array.dtype.kind not in "biu"
+
+
+def is_worth_recording(node: Node, array: Array) -> bool:
+    """Leaves out shapes, masks, the codes of quantised tensors and their scales. A table of positions is kept."""
+    if not is_floating(array):
+        return node.kind is Kind.VALUES and array.dtype.itemsize >= 4
+    return array.size > 1 or (node.kind is Kind.VALUES and array.ndim > 1)
+
+
+def token_names(feed: Mapping[str, Array], array: Array) -> dict[str, str]:
+    """The mask and the positions, for an array that starts with the batch and the tokens."""
+    shape = feed[TOKENS].shape if TOKENS in feed else ()
+    if len(shape) != 2 or array.shape[:2] != shape or (array.ndim == 2 and is_floating(array)):
+        return {}
+    described = {"mask": MASK, "positions": POSITIONS}
+    return {key: f"input:{name}" for key, name in described.items() if name in feed and feed[name].ndim == 2}
+
+
+def checked_feed(graph: Any, inputs: Mapping[str, object]) -> dict[str, Array]:
+    """A tensor comes after the mask and the positions that it names."""
+    declared = [each.name for each in graph.input]
+    optional = {tensor.name for tensor in graph.initializer}
+    needed = [name for name in declared if name not in optional]
+    problems = [f'"{name}" is missing' for name in needed if name not in inputs]
+    problems += [f'"{name}" is not one of them' for name in inputs if name not in declared]
+    if problems:
+        raise _core.Error(_core.printable(f"onnx: the model's inputs are {', '.join(needed)}; {problems[0]}"))
+    order = dict.fromkeys(name for name in (MASK, POSITIONS, *declared) if name in inputs)
+    return {name: np.asarray(inputs[name]) for name in order}
+
+
+def record_inputs(feed: Mapping[str, Array], model_path: str) -> None:
+    for index, (name, array) in enumerate(feed.items()):
+        tokens = {} if name == MASK else token_names(feed, array)
+        lineage = Lineage("input", model=model_path if index == 0 else "")._replace(**tokens)
+        record_now(f"input:{name}", array, NO_SOURCE, lineage=lineage)
+
+
+def record_nodes(
+    nodes: list[Node], feed: Mapping[str, Array], results: Mapping[str, Array], outputs: list[str], uses_tf32: bool
+) -> None:
+    origins = {name: Origin({f"input:{name}": None}, {}) for name in feed}
+    for node in nodes:
+        known = [origins[name] for name in node.inputs if name in origins]
+        inputs = {name: None for origin in known for name in origin.inputs}
+        weights = dict.fromkeys([*(name for origin in known for name in origin.weights), *node.weights])
+        for name in node.outputs:
+            origins[name] = Origin(inputs, weights)
+            array = results.get(name)
+            if array is None or not (name in outputs or is_worth_recording(node, array)):
+                continue
+            lineage = Lineage(node.op, [(each, 0) for each in inputs], list(weights))
+            precision = "tf32" if uses_tf32 and array.dtype == np.float32 else ""
+            record_now(name, array, NO_SOURCE, None, None, precision, lineage._replace(**token_names(feed, array)))
+            origins[name] = origins[name.removesuffix(DEQUANTISED)] = Origin({name: None}, {})
+
+
+def trace_onnx(
+    path: Path, model_path: str, inputs: Mapping[str, object], provider: str, optimization: str, overwrite: bool
+) -> dict[str, Array]:
+    provider = _onnx_runtime.provider_named(provider)
+    if optimization not in _onnx_runtime.LEVELS:
+        raise ValueError(f"optimization is {optimization!r}; expected one of {', '.join(_onnx_runtime.LEVELS)}")
+    model, graph_path = _onnx_runtime.load(model_path), model_path
+    feed = checked_feed(model.graph, inputs)
+    with tempfile.TemporaryDirectory(prefix="kernelscope-") as scratch:
+        if optimization != "none":
+            graph_path = _onnx_runtime.optimised(model_path, provider, optimization, scratch)
+            model = _onnx_runtime.load(graph_path)
+        outputs = [output.name for output in model.graph.output]
+        add_dequantisers(model.graph)
+        nodes = nodes_of(model.graph, list(feed))
+        globs = os.environ.get("KERNELSCOPE_NAMES", "")
+        computed = (
+            name for node in nodes if node.kind > Kind.WEIGHTS and not node.holds_codes for name in node.outputs
+        )
+        wanted = [name for name in computed if _core.matches_globs(globs, name)]
+        results = _onnx_runtime.run(model, os.path.dirname(graph_path), provider, feed, wanted)
+
+    # The trace comes last, so that a model that does not run leaves an earlier one as it was.
+    with trace(path, overwrite=overwrite):
+        trace_step()
+        record_inputs(feed, model_path)
+        chosen = {name: array for name, array in results.items() if _core.matches_globs(globs, name)}
+        record_nodes(nodes, feed, chosen, outputs, uses_tf32=provider == "CUDAExecutionProvider")
+    if closed := sorted({node.op_type for node in model.graph.node if any(subgraphs(node))}):
+        text = f"the nodes inside {' and '.join(closed)} are not recorded, only their final results"
+        warnings.warn(_core.printable(text), RuntimeWarning, stacklevel=3)
+    return {name: results[name] for name in outputs if name in results}

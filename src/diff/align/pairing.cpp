@@ -65,7 +65,8 @@ std::vector<unpaired_tensor> unpaired(const tensor_index& side, const std::funct
 
 /// The pairs, and for each side the entries that are in one.
 std::pair<pairing, members> make_pairs(matching& state, std::vector<linked_tensors> linked) {
-  const bool reference_ordered = state.side(reference_side).set->ordered, run_ordered = state.side(run_side).set->ordered;
+  const bool reference_ordered = state.side(reference_side).set->ordered,
+             run_ordered = state.side(run_side).set->ordered;
   std::vector<unit> units = cut_into_units(state, std::move(linked));
   sort_by_execution(units, !run_ordered && reference_ordered);
   std::vector<chosen_arrangement> settled = choose_arrangements(state, units);
@@ -106,10 +107,9 @@ pairing pair_as_recorded(matching& state, const pairing_options& options) {
   for (const std::size_t which : {reference_side, run_side}) {
     std::vector<bool> has_pair(state.size(which));
     for (const std::size_t index : paired[which]) has_pair[state.original(which, index)] = true;
-    (which == run_side ? result.only_in_run : result.only_in_reference) =
-        unpaired(state.side(which), [&](std::size_t index) {
-          return has_pair[state.original(which, index)] || state.is_ignored(which, index);
-        });
+    (which == run_side ? result.only_in_run : result.only_in_reference) = unpaired(
+        state.side(which),
+        [&](std::size_t index) { return has_pair[state.original(which, index)] || state.is_ignored(which, index); });
   }
   return std::move(result);
 }
@@ -118,8 +118,9 @@ pairing pair_by_tokens(const matching& recorded, token_alignment& tokens, const 
   const token_sample& sample = tokens.sample();
   matching sampled(sample.set(reference_side), sample.set(run_side), options);
   sampled.narrow = [&](tensor_group& group) { sample.narrow(group); };
+  tokens.set_aside_selectors(sampled);
   link_entries(sampled, options);
-  tokens.link_ids(sampled);
+  tokens.link_inputs(sampled);
   pairing result = make_pairs(sampled, tokens.expand(sampled)).first;
   for (const std::size_t which : {reference_side, run_side}) {
     (which == run_side ? result.only_in_run : result.only_in_reference) = unpaired(

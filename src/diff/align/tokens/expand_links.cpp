@@ -132,11 +132,6 @@ std::optional<std::size_t> entry_in_pass(const token_rows& side, std::size_t poi
 }  // namespace
 
 std::vector<linked_tensors> token_alignment::expand(const matching& sampled) {
-  for (const std::size_t which : {reference_side, run_side}) {
-    sampled_entries_[which].resize((*sides_)[which].points.size());
-    for (std::size_t index = 0; index < sampled.size(which); ++index)
-      sampled_entries_[which][sample_->point_of(which, sampled.at(which, index))] = index;
-  }
   std::vector<linked_tensors> result;
   for (const link& joined : sampled.links()) {
     if (!joined.is_removed()) expand(sampled, joined, result);
@@ -151,7 +146,6 @@ void token_alignment::expand(const matching& sampled, const link& joined, std::v
   for (const std::size_t which : {reference_side, run_side}) {
     for (const std::size_t index : joined.entries[which]) {
       points[which].push_back(sample_->point_of(which, sampled.at(which, index)));
-      if (sides[which].table.selectors.contains(sides[which].points[points[which].back()].entries[0])) return;
       finders[which].emplace_back(sides[which], points[which].back());
     }
   }

@@ -176,8 +176,13 @@ class table_reader {
     const auto [place, is_new] = known_.try_emplace({positions, mask});
     if (!is_new) return place->second;
     place->second = new_list(positions, mask, pass);
-    if (const auto own = index_of(positions)) table_.list_of[*own] = place->second;
-    if (const auto own = index_of(mask); own && place->second) table_.selectors.insert(*own);
+    if (!place->second) return std::nullopt;
+    if (const auto own = index_of(mask)) table_.selectors.insert(*own);
+    if (const auto own = index_of(positions)) {
+      table_.list_of[*own] = place->second;
+      table_.lists[*place->second].positions = own;
+      if (std::ranges::count(table_.passes[pass].feeds, *place->second) == 0) table_.selectors.insert(*own);
+    }
     return place->second;
   }
 

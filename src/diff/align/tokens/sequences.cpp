@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <deque>
-#include <ranges>
 #include <span>
 #include <utility>
 
@@ -214,8 +213,9 @@ partners find_partners(const fed_side& reference, const fed_side& run) {
   const bool weighs_all = open_run.size() * open_reference.size() <= most_candidates;
   const bool are_alone = reference.sequences.size() == 1 && run.sequences.size() == 1;
   for (std::size_t place = 0; place < open_run.size(); ++place) {
-    const auto same_place = open_reference | std::views::drop(weighs_all ? 0 : place);
-    for (const std::size_t number : same_place | std::views::take(weighs_all ? open_reference.size() : 1)) {
+    const std::size_t end = weighs_all ? open_reference.size() : std::min(place + 1, open_reference.size());
+    for (std::size_t other = weighs_all ? 0 : place; other < end; ++other) {
+      const std::size_t number = open_reference[other];
       const sequence &a = reference.sequences[number], &b = run.sequences[open_run[place]];
       const overlap both(reference, a, run, b);
       if (both.begin < both.end && (both.equal_ids > 0 || a.start == b.start || are_alone))

@@ -39,6 +39,18 @@ indices lone_tokens(const token_table& side, const token_table& other, std::size
   return lone;
 }
 
+/// The names of what holds only some of its pass's tokens.
+std::set<std::string_view> names_with_picked_rows(const token_table& side) {
+  std::set<std::string_view> names;
+  for (std::size_t index = 0; index < side.list_of.size(); ++index) {
+    const std::optional<std::size_t> list = side.list_of[index];
+    if (!list || side.lists[*list].tokens.empty()) continue;
+    const indices& held = side.lists[*list].tokens;
+    if (held.size() < side.lists[side.tokens[held[0]].feed].tokens.size()) names.insert(side.side->entries[index].stem);
+  }
+  return names;
+}
+
 }  // namespace
 
 token_alignment::token_alignment(const matching& recorded, bool exact) : recorded_(recorded) {
@@ -86,7 +98,9 @@ bool token_alignment::has_same_steps() const {
     }
     return steps;
   };
-  return std::ranges::equal(reference.tokens, run.tokens, is_same) && steps_of(reference) == steps_of(run);
+  // Two engines may keep the same rows, but from different places on.
+  return std::ranges::equal(reference.tokens, run.tokens, is_same) && steps_of(reference) == steps_of(run) &&
+         names_with_picked_rows(reference) == names_with_picked_rows(run);
 }
 
 void token_alignment::find_twins() {
@@ -101,24 +115,48 @@ void token_alignment::find_twins() {
   }
 }
 
-void token_alignment::link_ids(matching& sampled) const {
-  const different_tokens* prompt = different_prompt();
-  if (!prompt) return;
-  members entries;
+void token_alignment::set_aside_selectors(matching& sampled) {
   for (const std::size_t which : {reference_side, run_side}) {
     const token_rows& side = (*sides_)[which];
-    const token& differing = side.table.tokens[which == run_side ? prompt->run : prompt->reference];
-    const std::size_t point = side.point_of[side.table.lists[differing.feed].ids.value_or(0)];
-    std::size_t index = 0;
-    while (sample_->point_of(which, sampled.at(which, index)) != point) ++index;
-    if (sampled.is_ignored(which, index)) return;
-    entries[which] = {index};
+    sampled_entries_[which].resize(side.points.size());
+    for (std::size_t index = 0; index < sampled.size(which); ++index) {
+      const std::size_t point = sample_->point_of(which, sampled.at(which, index));
+      sampled_entries_[which][point] = index;
+      if (side.table.selectors.contains(side.points[point].entries[0])) sampled.ignore(which, index);
+    }
   }
-  if (sampled.partner(run_side, entries[run_side][0]) == entries[reference_side][0]) return;
-  for (const std::size_t which : {reference_side, run_side}) {
-    if (const auto held = sampled.link_of(which, entries[which][0])) sampled.remove(*held);
+}
+
+std::optional<std::array<std::size_t, 2>> token_alignment::first_counterparts() const {
+  if (const different_tokens* prompt = different_prompt()) return std::array{prompt->reference, prompt->run};
+  const std::vector<token>&reference = (*sides_)[reference_side].table.tokens, &run = (*sides_)[run_side].table.tokens;
+  const auto shared = std::ranges::find_if(run, [](const token& one) { return one.key.has_value(); });
+  if (shared == run.end()) return std::nullopt;
+  const auto same = std::ranges::find(reference, shared->key, &token::key);
+  return std::array{static_cast<std::size_t>(same - reference.begin()), static_cast<std::size_t>(shared - run.begin())};
+}
+
+void token_alignment::link_inputs(matching& sampled) const {
+  const auto tokens = first_counterparts();
+  if (!tokens) return;
+  for (const auto held : {&token_list::ids, &token_list::positions}) {
+    members entries;
+    for (const std::size_t which : {reference_side, run_side}) {
+      const token_rows& side = (*sides_)[which];
+      const std::optional<std::size_t> index = side.table.lists[side.table.tokens[(*tokens)[which]].feed].*held;
+      if (index && !sampled.is_ignored(which, sampled_entries_[which][side.point_of[*index]]))
+        entries[which] = {sampled_entries_[which][side.point_of[*index]]};
+    }
+    if (entries[reference_side].empty() || entries[run_side].empty()) continue;
+    const std::optional<std::size_t> known = sampled.link_of(run_side, entries[run_side][0]);
+    if (known && sampled.links()[*known].entries == entries && sampled.links()[*known].method != pair_method::order)
+      continue;
+    for (const std::size_t which : {reference_side, run_side}) {
+      if (const auto other = sampled.link_of(which, entries[which][0])) sampled.remove(*other);
+    }
+    const char* content = held == &token_list::ids ? "ids" : "positions";
+    sampled.add({entries, pair_method::role, formatted("both hold the {} of the tokens", content)});
   }
-  sampled.add({entries, pair_method::role, "both hold the ids of the tokens"});
 }
 
 void token_alignment::report(pairing& result) const {
@@ -130,15 +168,16 @@ void token_alignment::report(pairing& result) const {
     const std::string text = difference_text(reference, run, shared_, *prompt);
     const entry& ids = run.side->entries[run.lists[run.tokens[prompt->run].feed].ids.value_or(0)];
     const auto pair = std::ranges::find(result.pairs, &ids.first(), &tensor_pair::run_stored);
-    if (pair == result.pairs.end()) result.notes.push_back(text);
+    if (pair == result.pairs.end()) result.notes.insert(result.notes.begin(), text);
+    result.fed_other_tokens = true;
     if (pair != result.pairs.end()) pair->fault = structural_fault{"mismatch", "tokens", std::nullopt, text};
   } else if (!shared_.differences.empty()) {
-    result.notes.push_back(difference_text(reference, run, shared_, shared_.differences[0]));
+    result.notes.insert(result.notes.begin(), difference_text(reference, run, shared_, shared_.differences[0]));
   }
   if (!is_needed()) return;
 
   const std::array lone{lone_tokens(reference, run, shared_.key_count), lone_tokens(run, reference, shared_.key_count)};
-  result.fed_other_tokens = !lone[reference_side].empty() && !lone[run_side].empty();
+  if (!lone[reference_side].empty() && !lone[run_side].empty()) result.fed_other_tokens = true;
   for (const std::size_t which : {reference_side, run_side}) {
     const token_table& side = (*sides_)[which].table;
     if (!lone[which].empty()) {

@@ -21,8 +21,10 @@ class token_alignment {
   bool is_needed() const { return sample_.has_value(); }
   const token_sample& sample() const { return *sample_; }
 
-  /// Where the prompts differ, links the tensors that hold their ids, however little they agree.
-  void link_ids(matching& sampled) const;
+  /// Comes before any linking, so that masks and lists of rows pair with nothing.
+  void set_aside_selectors(matching& sampled);
+  /// Links the tensors that hold the ids, and those that hold the positions, however little they agree.
+  void link_inputs(matching& sampled) const;
   /// The recorded tensors that the links between trace points stand for.
   std::vector<linked_tensors> expand(const matching& sampled);
   /// Adds what was left out, and that the sides were fed different tokens.
@@ -35,6 +37,8 @@ class token_alignment {
   void find_twins();
   bool has_same_steps() const;
   const different_tokens* different_prompt() const;
+  /// A token of each side: where the prompts differ, or else the first that they share.
+  std::optional<std::array<std::size_t, 2>> first_counterparts() const;
   void expand(const matching& sampled, const link& joined, std::vector<linked_tensors>& result);
   std::optional<members> tensors_without_rows(const members& points, std::size_t run_index);
   void mark_compared(const matching& sampled, std::size_t which, std::size_t index);

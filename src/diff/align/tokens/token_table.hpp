@@ -26,8 +26,8 @@ struct token_list {
   std::int64_t batch = 1, length = 0;
   /// Indices into `token_table::tokens`.
   indices tokens;
-  /// The entry that holds their ids.
-  std::optional<std::size_t> ids;
+  /// The entries that hold their ids and their positions.
+  std::optional<std::size_t> ids, positions;
 };
 
 /// One call of the model. It is a step, unless the trace does not count them.
@@ -46,8 +46,8 @@ struct token_table {
   std::vector<forward_pass> passes;
   /// For each entry.
   std::vector<std::optional<std::size_t>> list_of;
-  /// The entries that are masks, or lists of the rows that go on. They depend on how the tokens were batched, and what
-  /// they say is used up in finding the rows.
+  /// The entries that are masks, or that list the rows which go on or their positions. They depend on how the tokens
+  /// were batched, and what they say is used up in finding the rows.
   std::set<std::size_t> selectors;
   std::size_t sequence_count = 0;
   /// Why an attribute was of no use, for the first such.

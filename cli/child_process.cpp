@@ -1,13 +1,16 @@
 #include "child_process.hpp"
 
-#include <spawn.h>
+#include <fcntl.h>
+#include <sys/prctl.h>
 #include <sys/resource.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
 #include <cstdlib>
 #include <cstring>
+#include <sstream>
 
+#include "core/environment.hpp"
 #include "core/format.hpp"
 
 namespace kernelscope::cli {
@@ -22,7 +25,35 @@ bool is_from_keyboard(const siginfo_t& sent) {
   return sent.si_code == SI_KERNEL && (sent.si_signo == SIGINT || sent.si_signo == SIGQUIT);
 }
 
+[[noreturn]] void cannot_run(const std::string& program, int problem) {
+  fail("record", "cannot run {}: {}", program, std::strerror(problem));
+}
+
+[[noreturn]] void become(const std::vector<std::string>& command, const sigset_t& mask, int failure_pipe) {
+  // SIGKILL cannot be caught and passed on.
+  prctl(PR_SET_PDEATHSIG, SIGKILL);
+  sigprocmask(SIG_SETMASK, &mask, nullptr);
+  execvp(command.front().c_str(), argument_pointers(command).data());
+  const int problem = errno;
+  [[maybe_unused]] const ssize_t written = write(failure_pipe, &problem, sizeof problem);
+  _exit(EXIT_FAILURE);
+}
+
 }  // namespace
+
+std::filesystem::path find_program(const std::string& program) {
+  if (program.find('/') != std::string::npos) {
+    if (access(program.c_str(), X_OK) != 0) cannot_run(program, errno);
+    return program;
+  }
+  const std::string_view path = environment_value("PATH");
+  std::istringstream folders{std::string(path.empty() ? "/bin:/usr/bin" : path) + ':'};
+  for (std::string folder; std::getline(folders, folder, ':');) {
+    std::filesystem::path file = std::filesystem::path(folder) / program;
+    if (access(file.c_str(), X_OK) == 0 && !is_directory(file)) return file;
+  }
+  fail("record", "cannot run {}: no such program on the PATH", program);
+}
 
 child_process::child_process(const std::vector<std::string>& command) {
   // If the caller ignored this signal, the command's status would be thrown away.
@@ -33,14 +64,16 @@ child_process::child_process(const std::vector<std::string>& command) {
   sigset_t before;
   sigprocmask(SIG_BLOCK, &awaited_, &before);
 
-  posix_spawnattr_t attributes;
-  posix_spawnattr_init(&attributes);
-  posix_spawnattr_setsigmask(&attributes, &before);
-  posix_spawnattr_setflags(&attributes, POSIX_SPAWN_SETSIGMASK);
-  const int problem = posix_spawnp(&process_, command.front().c_str(), nullptr, &attributes,
-                                   argument_pointers(command).data(), environ);
-  posix_spawnattr_destroy(&attributes);
-  if (problem != 0) fail("record", "cannot run {}: {}", command.front(), std::strerror(problem));
+  // The child writes here why it could not become the command.
+  int failure[2];
+  if (pipe2(failure, O_CLOEXEC) != 0) cannot_run(command.front(), errno);
+  process_ = fork();
+  if (process_ == 0) become(command, before, failure[1]);
+  int problem = process_ < 0 ? errno : 0;
+  close(failure[1]);
+  [[maybe_unused]] const ssize_t received = read(failure[0], &problem, sizeof problem);
+  close(failure[0]);
+  if (problem != 0) cannot_run(command.front(), problem);
 }
 
 std::optional<process_ending> child_process::wait(std::chrono::seconds limit) {

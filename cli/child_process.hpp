@@ -4,6 +4,7 @@
 
 #include <chrono>
 #include <csignal>
+#include <filesystem>
 #include <optional>
 #include <string>
 #include <vector>
@@ -15,6 +16,9 @@ struct process_ending {
   int status = 0;
   int signal = 0;
 };
+
+/// The file that a command's first word names. Throws if there is none that can be run.
+std::filesystem::path find_program(const std::string& program);
 
 /// A command that runs with this process's environment, files and terminal. From its start on, this process keeps the
 /// signals that would end it blocked, and passes them on while it waits. Start no thread before it.

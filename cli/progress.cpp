@@ -32,6 +32,13 @@ std::size_t terminal_width() {
 
 }  // namespace
 
+bool has_terminal() { return can_draw() && !in_background(); }
+
+void start_fresh_line() {
+  // A full line of spaces wraps unless it begins in the first column.
+  if (has_terminal()) std::fputs((std::string(terminal_width(), ' ') + erase_line).c_str(), stderr);
+}
+
 progress_bar::progress_bar() : enabled_(can_draw()), next_draw_(clock::now() + first_draw) {}
 
 progress_bar::~progress_bar() {

@@ -9,6 +9,12 @@
 
 namespace kernelscope::cli {
 
+/// Whether standard error is a terminal that this job has in the foreground.
+bool has_terminal();
+
+/// On a terminal, ends a line that another program has left unfinished.
+void start_fresh_line();
+
 /// A bar on standard error. It shows only on a terminal, and only once the work has taken long enough to wonder about.
 /// It erases itself when it is destroyed, so end its scope before printing.
 class progress_bar {

@@ -1,3 +1,5 @@
+#include <unistd.h>
+
 #include <algorithm>
 #include <cstdio>
 #include <cstring>
@@ -10,6 +12,7 @@
 #include "core/format.hpp"
 #include "core/text.hpp"
 #include "io/dumps/trace_folder.hpp"
+#include "progress.hpp"
 #include "record_environment.hpp"
 #include "record_reason.hpp"
 #include "report/units.hpp"
@@ -29,7 +32,10 @@ struct record_arguments {
   std::vector<std::string> command;
 };
 
-void say(const std::string& text) { std::fprintf(stderr, "kernelscope: %s\n", printable(text).c_str()); }
+void say(const std::string& text) {
+  start_fresh_line();
+  std::fprintf(stderr, "kernelscope: %s\n", printable(text).c_str());
+}
 
 /// Before the command starts, so that a mistake does not cost a whole run.
 void prepare_folder(const recording::settings& chosen) {
@@ -71,6 +77,7 @@ process_ending run_with_progress(const record_arguments& given) {
   std::uintmax_t shown = 0;
   for (auto pause = first_progress;;) {
     if (const std::optional<process_ending> ending = child.wait(pause)) return *ending;
+    if (!has_terminal()) continue;
     const std::uintmax_t bytes = bytes_in(given.chosen.folder);
     if (bytes == shown) continue;
     say(formatted("{} recorded so far", report::size_text(bytes)));
@@ -93,22 +100,22 @@ std::string summary_of(const tensor_set& trace) {
   return formatted("{} ({}) in {}", text, report::size_text(bytes_in(trace.path)), trace.path);
 }
 
-std::string reason_for_nothing(const record_arguments& given, const recording::settings& chosen,
-                               const process_ending& ending) {
-  const std::string& program = given.command.front();
+std::string reason_for_nothing(const fs::path& file, const recording::settings& chosen, const process_ending& ending) {
+  const std::string program = file.filename();
   if (ending.signal != 0) return formatted("{} was ended by a signal ({})", program, strsignal(ending.signal));
   if (ending.status != 0) return formatted("{} failed with status {}", program, ending.status);
   if (!chosen.records_this_rank()) return "KERNELSCOPE_LEVEL or KERNELSCOPE_RANKS turns tracing off";
   const bool has_chosen =
       chosen.stated.contains(io::trace_metadata::names) || chosen.stated.contains(io::trace_metadata::steps);
   if (has_chosen && io::is_trace_folder(chosen.folder)) return "no tensor has the chosen names and steps";
-  return why_nothing_was_recorded(program);
+  return why_nothing_was_recorded(file);
 }
 
 process_ending record(const record_arguments& given) {
   if (given.command.empty()) fail("record", "no command. Write it after --, as in: record run -- python model.py");
   if (given.chosen.folder.empty()) fail("record", "the folder's name is empty");
   if (given.chosen.steps) static_cast<void>(number_set(*given.chosen.steps, "--steps"));
+  const fs::path program = find_program(given.command.front());
   const bool overwrite = recording::settings::from_environment("", {.overwrite = given.chosen.overwrite}).overwrite;
   const notes_folder notes;
   set_record_environment(given.chosen, notes);
@@ -116,12 +123,12 @@ process_ending record(const record_arguments& given) {
   prepare_folder(chosen);
 
   const process_ending ending = run_with_progress(given);
-  const tensor_set trace = io::is_trace_folder(chosen.folder) ? io::load_trace_folder(chosen.folder) : tensor_set{};
   const std::vector<std::string> lines = notes.lines();
   for (const std::string& line : lines) say(line);
+  const tensor_set trace = io::is_trace_folder(chosen.folder) ? io::load_trace_folder(chosen.folder) : tensor_set{};
   if (trace.tensors.empty()) {
     const bool is_explained = !lines.empty() && ending.status == 0 && ending.signal == 0 && trace.path.empty();
-    say("nothing was recorded: " + (is_explained ? "see above" : reason_for_nothing(given, chosen, ending)));
+    say("nothing was recorded: " + (is_explained ? "see above" : reason_for_nothing(program, chosen, ending)));
     return ending.signal != 0 ? ending : process_ending{.status = trouble};
   }
   for (const std::string& warning : trace.warnings) say(warning);

@@ -1,12 +1,7 @@
 #include "record_reason.hpp"
 
-#include <unistd.h>
-
-#include <filesystem>
 #include <fstream>
-#include <sstream>
 
-#include "core/environment.hpp"
 #include "core/format.hpp"
 
 namespace kernelscope::cli {
@@ -16,16 +11,6 @@ namespace fs = std::filesystem;
 
 /// Enough for the names of a program's libraries, and for the start of its constants unless it holds GPU code.
 constexpr std::uintmax_t most_bytes_searched = 64 << 20;
-
-fs::path file_of(const std::string& program) {
-  if (program.find('/') != std::string::npos) return program;
-  std::istringstream folders{std::string(environment_value("PATH"))};
-  for (std::string folder; std::getline(folders, folder, ':');) {
-    fs::path file = fs::path(folder) / program;
-    if (access(file.c_str(), X_OK) == 0) return file;
-  }
-  return {};
-}
 
 /// Empty if it cannot be read.
 std::string start_of(const fs::path& file) {
@@ -38,8 +23,8 @@ std::string start_of(const fs::path& file) {
 
 }  // namespace
 
-std::string why_nothing_was_recorded(const std::string& program) {
-  const std::string bytes = start_of(file_of(program));
+std::string why_nothing_was_recorded(const fs::path& file) {
+  const std::string program = file.filename(), bytes = start_of(file);
   const auto has = [&](std::string_view text) { return bytes.find(text) != std::string::npos; };
   if (has("libggml") || has("libllama") || has("libwhisper")) {
     return formatted("{} uses ggml, but ran no graph through ggml's scheduler, other than to warm up", program);

@@ -4,6 +4,7 @@
 
 #include <list>
 #include <mutex>
+#include <span>
 
 #include "core/text.hpp"
 #include "note.hpp"
@@ -51,12 +52,28 @@ class process_capture {
     has_begun_ = true;
   }
 
-  bool knows(const tensor& node) const { return recorder_ && recorder_->knows(node); }
+  /// For a program that shows only its nodes, each in turn. Begins their graph at its first.
+  void follow(const program& host, const tensor& node) {
+    if (awaited_.empty() || awaited_.back() != &node) {
+      library_of(host);
+      require_tracing();
+      const compute_graph* graph = graph_starting_with(node);
+      if (graph == nullptr) {
+        throw std::runtime_error("the callback needs one graph at a time, made in the same context as its nodes");
+      }
+      begin(host, *graph);
+      const std::span nodes(graph->nodes, graph->node_count);
+      awaited_.assign(nodes.rbegin(), nodes.rend());
+    }
+    awaited_.pop_back();
+  }
 
   bool wants(const tensor& node) {
     if (!recorder_ || !recorder_->wants(node)) return false;
     if (!std::exchange(has_noted_fusion_, true)) {
-      note("ggml stopped at each recorded node, which undoes fusion: a fault in a fused kernel may not show");
+      note(
+          "watching ggml's nodes undoes their fusion: results may round differently, and a fault in a fused kernel may "
+          "not show");
     }
     return true;
   }
@@ -68,12 +85,16 @@ class process_capture {
 
   /// Throws if this process cannot add to the trace. The recorder has then said why.
   void require_tracing() const {
-    if (!tracing()) throw std::runtime_error(has_begun_ ? "the trace has ended" : "tracing is off in that process");
+    if (tracing()) return;
+    throw std::runtime_error(has_begun_ ? "the trace has ended"
+                                        : "tracing is off in one process, or another has its rank");
   }
 
  private:
   std::list<library> libraries_;
   std::optional<recorder> recorder_;
+  /// The nodes that `follow` has yet to see, the next one last.
+  std::vector<const tensor*> awaited_;
   bool has_begun_ = false, has_ended_ = false, has_noted_fusion_ = false;
 };
 
@@ -83,10 +104,9 @@ thread_local bool is_observing = false;
 /// Puts a callback on the scheduler for one call, in front of the program's own.
 class observation {
  public:
+  /// Throws if the program's ggml does not offer the way.
   observation(const program& host, const compute_call& call)
-      : host_(host),
-        call_(call),
-        set_callback_(reinterpret_cast<setter>(host.find(host.scope, "ggml_backend_sched_set_eval_callback"))) {
+      : host_(host), call_(call), set_callback_(function_named(host, "ggml_backend_sched_set_eval_callback")) {
     is_observing = true;
     set_callback_(call.scheduler, on_node, this);
   }
@@ -140,17 +160,14 @@ int kernelscope_ggml_compute(const program& host, const compute_call& call) {
   if (is_observing) return call.compute(call.scheduler, call.graph);
   process_capture& capture = process_capture::instance();
   std::unique_lock turn(capture.turn);
-  const bool can_record = capture.attempt([&] {
+  std::optional<observation> observer;
+  capture.attempt([&] {
     capture.library_of(host);
     capture.require_tracing();
+    observer.emplace(host, call);
     return true;
   });
-  std::optional<observation> observer;
-  if (can_record) {
-    observer.emplace(host, call);
-  } else {
-    turn.unlock();
-  }
+  if (!observer) turn.unlock();
   return call.compute(call.scheduler, call.graph);
 }
 
@@ -164,12 +181,7 @@ bool kernelscope_ggml_observe(const program& host, const tensor* node, bool ask)
     return true;
   }
   return capture.attempt([&] {
-    capture.library_of(host);
-    if (const compute_graph* graph = graph_starting_with(*node)) {
-      capture.require_tracing();
-      capture.begin(host, *graph);
-    }
-    if (capture.knows(*node)) return capture.wants(*node);
-    throw std::runtime_error("the callback needs one graph at a time, made in the same context as its nodes");
+    capture.follow(host, *node);
+    return capture.wants(*node);
   });
 }

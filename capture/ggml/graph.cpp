@@ -50,10 +50,11 @@ std::int64_t vertex::size() const {
 
 graph::graph(const library& ggml, const compute_graph& given) {
   const std::span nodes(given.nodes, given.node_count);
-  has_compute_flags_ = std::ranges::any_of(nodes, [](const tensor* node) { return (node->flags & compute_flag) != 0; });
+  const auto is_flagged = [](const tensor* node) { return (node->flags & compute_flag) != 0; };
+  const bool has_compute_flags = std::ranges::any_of(nodes, is_flagged);
   for (const tensor* leaf : std::span(given.leaves, given.leaf_count)) add(ggml, *leaf);
   for (const tensor* node : nodes) {
-    if (skips(*node)) continue;
+    if (has_compute_flags && !is_flagged(node)) continue;
     std::array<vertex*, most_sources> sources{};
     for (int slot = 0; slot < most_sources; ++slot) {
       // A cast names itself as its destination.

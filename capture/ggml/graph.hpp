@@ -62,14 +62,12 @@ class graph {
   const std::deque<vertex>& vertices() const { return vertices_; }
   /// Null for a tensor that is not part of it.
   vertex* find(const tensor* values) const;
-  bool skips(const tensor& node) const { return has_compute_flags_ && (node.flags & compute_flag) == 0; }
 
  private:
   vertex& add(const library& ggml, const tensor& values);
   vertex& source(const library& ggml, const tensor& values);
   vertex* original_of(const tensor& copy);
 
-  bool has_compute_flags_ = false;
   std::deque<vertex> vertices_;
   std::unordered_map<const tensor*, vertex*> by_tensor_;
 };

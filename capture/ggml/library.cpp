@@ -11,22 +11,6 @@
 namespace kernelscope::ggml {
 namespace {
 
-/// Converts to whichever function pointer it initialises.
-class function_named {
- public:
-  function_named(const program& host, const char* name) : address_(host.find(host.scope, name)) {
-    if (address_ == nullptr) throw std::runtime_error(std::string("the program's ggml has no function ") + name);
-  }
-
-  template <class Function>
-  operator Function*() const {
-    return reinterpret_cast<Function*>(address_);
-  }
-
- private:
-  void* address_;
-};
-
 struct context_parameters {
   std::size_t bytes;
   void* memory;

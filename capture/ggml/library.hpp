@@ -1,6 +1,7 @@
 #pragma once
 
 #include <optional>
+#include <stdexcept>
 #include <string>
 
 #include "capture.hpp"
@@ -8,6 +9,22 @@
 #include "layout.hpp"
 
 namespace kernelscope::ggml {
+
+/// A function of the program's ggml, which converts to whichever function pointer it initialises.
+class function_named {
+ public:
+  function_named(const program& host, const char* name) : address_(host.find(host.scope, name)) {
+    if (address_ == nullptr) throw std::runtime_error(std::string("the program's ggml has no function ") + name);
+  }
+
+  template <class Function>
+  operator Function*() const {
+    return reinterpret_cast<Function*>(address_);
+  }
+
+ private:
+  void* address_;
+};
 
 /// The program's own copy of ggml. Operations and types are known by name, because their numbers change.
 class library {

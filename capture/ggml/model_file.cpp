@@ -71,11 +71,7 @@ std::string upper_case(std::string text) {
 
 /// The first part of a split model stands for all of it.
 bool is_later_part(const std::string& path) {
-  return matches_glob(
-             "*-?????"
-             "-of-?????.gguf",
-             path) &&
-         !matches_glob("*-00001-of-?????.gguf", path);
+  return matches_glob("*-of-?????.gguf", path) && !matches_glob("*-00001-of-?????.gguf", path);
 }
 
 std::vector<vertex*> weights_of(graph& planned) {

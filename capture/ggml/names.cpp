@@ -36,6 +36,23 @@ std::string stem_of_norm(const vertex& node) {
   return scaled->own_name.empty() || scaled->own_name == node.own_name ? weight_stem(*scaled) : scaled->own_name;
 }
 
+/// For a quantised cache, llama.cpp attends in a rotated basis, and turns the result back by a product with an input.
+/// That product takes the result's name, so that the name stands for the same values with any cache.
+void move_name_past_rotation(vertex& product) {
+  if (product.op != "MUL_MAT" || !product.sources[0]->is_input()) return;
+  std::vector<vertex*> rotated{product.sources[1]};
+  while (rotated.back()->is_view() || rotated.back()->is_copy()) rotated.push_back(rotated.back()->sources[0]);
+  const vertex& first = *rotated.back();
+  const bool is_attention = first.op == "FLASH_ATTN_EXT" || (first.op == "MUL_MAT" && first.sources[1]->has_keys);
+  vertex* turned_back = product.is_chosen ? &product : product.only_reader();
+  if (!is_attention || turned_back == nullptr) return;
+  for (vertex* node : rotated) {
+    if (node->own_name.empty()) continue;
+    if (turned_back->own_name.empty()) turned_back->own_name = node->own_name;
+    node->own_name += ".rotated";
+  }
+}
+
 class namer {
  public:
   explicit namer(const graph& planned) : trails_(planned.vertices().size()) {}
@@ -111,6 +128,7 @@ void name_vertices(graph& planned, const token_inputs& inputs) {
     names.reserve(name);
   }
   names.reserve(output_positions_name);
+  for (vertex& node : planned.vertices()) move_name_past_rotation(node);
   for (vertex& node : planned.vertices()) names.visit(node);
 }
 

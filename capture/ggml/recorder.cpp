@@ -5,6 +5,7 @@
 
 #include "core/environment.hpp"
 #include "names.hpp"
+#include "note.hpp"
 #include "trace/format/trace_format.hpp"
 
 namespace kernelscope::ggml {
@@ -43,7 +44,13 @@ void recorder::begin(const library& ggml, const opened_file* files, const comput
   }
   lineage_.begin_graph();
   if (!steps_.contains(step_)) return lineage_.forget();
+  note_model();
   record_inputs();
+}
+
+void recorder::note_model() {
+  if (model_.empty() || !recorded_models_.insert(model_).second || recorded_models_.size() == 1) return;
+  note("the steps of several models are mixed in the trace. Some are of ", model_.c_str());
 }
 
 /// A step is one pass through a model. An encoder's graphs share the step of the first decoder graph after them, and a
@@ -63,10 +70,11 @@ void recorder::record_inputs() {
   std::vector<char> staged_positions;
   tensor_view positions;
   if (inputs_.positions != nullptr) positions = values_of(*inputs_.positions, staged_positions);
+  // First, because a link to positions means the latest that were recorded.
+  if (inputs_.positions != nullptr && is_wanted(*inputs_.positions)) record(*inputs_.positions, positions);
   if (inputs_.tokens != nullptr && is_wanted(*inputs_.tokens)) {
     record(*inputs_.tokens, values_of(*inputs_.tokens, staging_));
   }
-  if (inputs_.positions != nullptr && is_wanted(*inputs_.positions)) record(*inputs_.positions, positions);
   if (inputs_.output_rows != nullptr && inputs_.output_rows->is_chosen) {
     const tensor_view rows = values_of(*inputs_.output_rows, staging_);
     if (inputs_.positions != nullptr) record_output_positions(positions, rows);
@@ -89,10 +97,6 @@ void recorder::record_output_positions(const tensor_view& positions, const tenso
         {.op = io::input_op, .positions = output_positions_name});
 }
 
-bool recorder::knows(const tensor& node) const {
-  return graph_ != nullptr && (graph_->find(&node) != nullptr || graph_->skips(node));
-}
-
 bool recorder::wants(const tensor& node) {
   const vertex* found = graph_->find(&node);
   if (found == nullptr) return false;
@@ -107,9 +111,9 @@ void recorder::take(const tensor& node) {
 
 void recorder::record(const vertex& node, const tensor_view& values) {
   trace_details details{.op = io::input_op, .positions = positions_of(node)};
-  const std::string model = node.is_leaf() ? std::exchange(model_, "") : "";
-  details.model = model;
-  if (!node.is_leaf()) {
+  if (node.is_leaf()) {
+    details.model = model_;
+  } else {
     details.op = node.maker->op;
     lineage_.describe(*ggml_, node, details);
   }

@@ -18,8 +18,6 @@ class recorder {
   /// Call this when the graph has its memory and its inputs, and before its first node runs. It records the inputs.
   void begin(const library& ggml, const opened_file* files, const compute_graph& given);
 
-  /// Whether the node belongs to the graph that was begun.
-  bool knows(const tensor& node) const;
   /// The two halves of an eval callback.
   bool wants(const tensor& node);
   void take(const tensor& node);
@@ -27,6 +25,7 @@ class recorder {
  private:
   bool begins_step() const;
   bool is_wanted(const vertex& node) const;
+  void note_model();
   void record_inputs();
   void record_output_positions(const tensor_view& positions, const tensor_view& rows);
   void record(const vertex& node, const tensor_view& values);
@@ -44,12 +43,11 @@ class recorder {
 
   std::int64_t step_ = -1;
   bool step_has_tokens_ = false;
-  std::unordered_set<std::string> names_in_step_;
+  std::unordered_set<std::string> names_in_step_, recorded_models_;
 
   const library* ggml_ = nullptr;
   std::unique_ptr<graph> graph_;
   token_inputs inputs_;
-  /// Until the graph's first input has carried it into the trace.
   std::string model_;
 };
 

@@ -202,7 +202,7 @@ std::optional<members> token_alignment::tensors_without_rows(const members& poin
   for (const std::size_t which : {reference_side, run_side}) {
     for (const std::size_t point : points[which]) {
       const auto index = passes[which] ? entry_in_pass(sides[which], point, *passes[which]) : std::nullopt;
-      if (!index || sides[which].may_hold_padding(*index)) {
+      if (!index || sides[which].may_hold_padding[*index]) {
         without_rows_.push_back(run_index);
         return std::nullopt;
       }

@@ -5,6 +5,7 @@
 
 #include "core/format.hpp"
 #include "core/name_table.hpp"
+#include "diff/graph/side_graph.hpp"
 #include "diff/layout/names.hpp"
 #include "io/json.hpp"
 #include "trace/format/trace_format.hpp"
@@ -62,7 +63,10 @@ bool has_equal_copies(const entry& tensor, const token_list& list, const token_a
 }  // namespace
 
 token_rows::token_rows(token_table tokens)
-    : table(std::move(tokens)), point_of(table.list_of.size()), axes(table.list_of.size()) {
+    : table(std::move(tokens)),
+      point_of(table.list_of.size()),
+      axes(table.list_of.size()),
+      may_hold_padding(table.list_of.size()) {
   find_points();
   const std::set<std::string> scores = names_of_scores(*table.side);
   for (trace_point& point : points) {
@@ -73,6 +77,7 @@ token_rows::token_rows(token_table tokens)
       if (point.row_size == 0) axes[index].reset();
     }
   }
+  find_padding();
 }
 
 void token_rows::find_points() {
@@ -135,11 +140,34 @@ void token_rows::find_axes(trace_point& point) {
   point.row_size = std::reduce(row.begin(), std::ranges::find(row, 0), std::int64_t{1}, std::multiplies());
 }
 
-bool token_rows::may_hold_padding(std::size_t index) const {
-  const dims& shape = table.side->entries[index].first().shape;
-  return std::ranges::any_of(table.passes[table.pass_of(index)].feeds, [&](std::size_t feed) {
-    return table.has_padding(table.lists[feed]) && possible_axes(shape, table.lists[feed]);
-  });
+/// Without rows, a tensor's shape or its inputs tell: a cache holds the padding of earlier steps, and experts get it
+/// sorted among the other tokens.
+void token_rows::find_padding() {
+  if (table.padding_count() == 0) return;
+  const std::vector<entry>& entries = table.side->entries;
+  const side_graph graph(*table.side->set);
+  std::vector<bool> by_place(graph.size());
+  for (const forward_pass& pass : table.passes) {
+    indices padded_feeds;
+    std::ranges::copy_if(pass.feeds, std::back_inserter(padded_feeds),
+                         [&](std::size_t feed) { return table.has_padding(table.lists[feed]); });
+    for (std::size_t index = pass.begin; index < pass.end; ++index) {
+      const dims& shape = entries[index].first().shape;
+      const auto has_room = [&](std::size_t feed) { return possible_axes(shape, table.lists[feed]).has_value(); };
+      // A row for each sequence is a result, such as a pooled embedding.
+      const auto is_pooled = [&](std::size_t feed) { return shape.size() == 2 && shape[0] == table.lists[feed].batch; };
+      const std::size_t place = graph.place_of(entries[index].first());
+      const std::vector<std::size_t>* inputs = graph.inputs_of(place);
+      const bool reads_padding = inputs && std::ranges::any_of(*inputs, [&](std::size_t one) { return by_place[one]; });
+      if (has_rows(index)) {
+        by_place[place] = table.has_padding(table.lists[*table.list_of[index]]);
+      } else {
+        by_place[place] = std::ranges::any_of(padded_feeds, has_room) ||
+                          (reads_padding && std::ranges::none_of(pass.feeds, is_pooled));
+      }
+      may_hold_padding[index] = by_place[place];
+    }
+  }
 }
 
 piece token_rows::gather(const std::vector<place>& places) const {

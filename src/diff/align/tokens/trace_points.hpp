@@ -23,8 +23,6 @@ struct token_rows {
   bool has_rows(std::size_t index) const { return axes[index].has_value(); }
   /// For an entry that has rows: the token of each.
   const indices& tokens_of(std::size_t index) const { return table.lists[*table.list_of[index]].tokens; }
-  /// Whether a tensor that has no rows may hold something of padding tokens all the same.
-  bool may_hold_padding(std::size_t index) const;
 
   struct place {
     std::size_t entry = 0;
@@ -39,10 +37,12 @@ struct token_rows {
   /// For each entry.
   indices point_of;
   std::vector<std::optional<token_axes>> axes;
+  std::vector<bool> may_hold_padding;
 
  private:
   void find_points();
   void find_axes(trace_point& point);
+  void find_padding();
 };
 
 }  // namespace kernelscope::diagnose::match

@@ -80,6 +80,8 @@ def record(save, normal):
                     batch = [[row[column] for column in keeps(step, len(row))] for row in batch]
                     picked = np.int32([[t[1] for t in row] for row in batch])
                     known = {"step": step, "positions": store("kept", picked, step=step)}
+                if not batch[0] and name == "logits":
+                    continue
                 value = values_of(name, batch, keys) if batch[0] else np.zeros((1, 0, WIDTH), np.float32)
                 value = (spoil or {}).get((step, name), lambda same: same)(value)
                 if flat:
@@ -91,6 +93,12 @@ def record(save, normal):
         return save(tensors, details=details)
 
     return write
+
+
+def read_back(path):
+    with safe_open(path, "numpy") as file:
+        tensors = {name: file.get_tensor(name) for name in json.loads(file.metadata()["kernelscope.order"])}
+        return tensors, json.loads(file.metadata()["kernelscope.tensors"])
 
 
 def last(step, count):
@@ -132,7 +140,7 @@ def test_a_last_layer_that_keeps_some_rows_or_none(diff, record):
     expected, steps = record(in_steps(A)), in_steps(A, 4, 7)
     report = diff(expected, record(steps, flat=True, keeps=keeps))
     assert_clean(report, 3 * TENSORS - 4)
-    assert report.tensor("stigol-#3")["pairing_detail"].endswith("positions 8, 10")
+    assert report.tensor("stigol-")["pairing_detail"].endswith("positions 8, 10")
     assert report["partly_compared"] == ["2.out", "logits"]
     assert not [name for name in report["only_in_run"] if name.startswith(("tuo", "stigol"))]
     spoilt = record(steps, flat=True, keeps=keeps, spoil={(2, "2.out"): doubled})
@@ -227,6 +235,24 @@ def test_different_prompts_are_named_as_such(diff, record, flat):
     ]
 
 
+def test_a_prompt_that_is_fed_in_pieces_is_still_a_prompt(diff, record):
+    def keeps(step, count):
+        return [0] if step == len(A) - 1 else []
+
+    other = [*A[:7], 1, *A[8:]]
+    for steps, options, name in [((3, 6, 9), {}, "tokens#3"), (CUTS["tokens"], {"keeps": keeps}, "tokens#8")]:
+        report = diff(record(in_steps(A)), record(in_steps(other, *steps), **options))
+        assert report.fault == (name, "mismatch")
+        assert report["first_fault"]["measured"][0].endswith("at position 7 the reference has 70 and the run 1")
+
+
+def test_ids_that_are_recorded_before_their_positions(diff, record, save):
+    tensors, details = read_back(record(in_steps(A, 3, 7)))
+    for ids, latest in [("tokens", "positions"), ("tokens#2", "positions"), ("tokens#3", "positions#2")]:
+        details[ids]["positions"] = latest
+    assert_clean(diff(record(in_steps(A)), save(tensors, details=details)), 3 * TENSORS)
+
+
 def test_a_sequence_is_compared_up_to_another_generated_token(diff, record):
     other = [*A[:9], 1, 2]
     report = diff(record(in_steps(A)), record(in_steps(other, 8, 9, 10)))
@@ -256,9 +282,7 @@ def test_attributes_that_make_no_sense_get_a_note(diff, save, normal, attributes
 
 
 def test_ranks_are_joined_after_their_rows_are_picked(diff, record, save):
-    with safe_open(record(in_steps(A, 3, 7)), "numpy") as file:
-        tensors = {name: file.get_tensor(name) for name in json.loads(file.metadata()["kernelscope.order"])}
-        details = json.loads(file.metadata()["kernelscope.tensors"])
+    tensors, details = read_back(record(in_steps(A, 3, 7)))
     ranks = [
         {name: np.split(value, 2, -1)[rank] if "context" in name else value for name, value in tensors.items()}
         for rank in range(2)

@@ -243,7 +243,7 @@ class table_reader {
       if (ids && ids->values.size() == positions.values.size()) ids = {positions.rows, positions.columns, ids->values};
       if (!ids || ids->columns != positions.columns || (positions.rows > 1 && ids->rows != positions.rows)) continue;
       if (ids->values != positions.values) return std::pair(index, *ids);
-      if (index == pass.begin) last_resort.emplace(index, *ids);
+      if (index == pass.begin || is_looked_up(index, pass)) last_resort.emplace(index, *ids);
     }
     return last_resort;
   }

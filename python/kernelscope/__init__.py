@@ -12,6 +12,7 @@ from ._load import Tensors, load
 from ._measure import Comparison, Element, Explanation, Summary, compare, explain, show, summarize
 from ._onnx import trace_onnx
 from ._paths import cmake_dir, include_dir, library_dir
+from ._replay import replay
 from ._trace import record, trace, trace_step
 
 __version__: str = _core.version
@@ -41,6 +42,7 @@ __all__ = [
     "library_dir",
     "load",
     "record",
+    "replay",
     "show",
     "summarize",
     "testing",

@@ -1,0 +1,128 @@
+"""The noise inside a product and inside attention, which moving their operands does not show."""
+
+import functools
+import math
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from ._replay_formats import ROW, WHOLE, Format, parse_format
+from ._replay_noise import Noise, deviation
+from ._replay_operators import Product
+
+# The scores of so many pairs of tokens are held at a time.
+MOST_SCORES = 1 << 25
+# Unfused attention rounds its scores, and then the scaled ones.
+SCORE_ROUNDINGS = 2
+
+
+def rounds_in_secret(tensor: Tensor, is_convolution: bool) -> bool:
+    """Whether PyTorch's settings let a product of f32 use a narrower format."""
+    if tensor.dtype != torch.float32:
+        return False
+    backends: Any = torch.backends
+    if tensor.is_cuda:
+        legacy = backends.cudnn if is_convolution else backends.cuda.matmul
+        settings = getattr(legacy, "conv", legacy) if is_convolution else legacy
+    else:
+        legacy, settings = None, getattr(backends.mkldnn, "conv" if is_convolution else "matmul", None)
+    precision = getattr(settings, "fp32_precision", None)
+    if precision is None:
+        return bool(getattr(legacy, "allow_tf32", False))
+    return precision in ("tf32", "bf16")
+
+
+def exactly(function: Any, is_convolution: bool, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+    """The settings hold for the run too, so they stay as they are, and the reference goes around them through f64."""
+    if not rounds_in_secret(args[0], is_convolution):
+        return function(*args, **kwargs)
+    wide = [each.double() if isinstance(each, Tensor) and each.is_floating_point() else each for each in args]
+    result = function(*wide, **kwargs)
+    if isinstance(result, Tensor):
+        return result.float()
+    return tuple(None if each is None else each.float() for each in result)
+
+
+def unbiased_part(result: Tensor, bias: Tensor | None, is_convolution: bool) -> Tensor:
+    """A kernel may round the product before it adds a bias that cancels most of it."""
+    if bias is None:
+        return result
+    return result - (bias.view(-1, *[1] * (result.ndim - 2)) if is_convolution else bias)
+
+
+def operand_deviation(operand: Tensor, form: Format, is_left: bool, is_weight: bool, is_convolution: bool) -> Tensor:
+    """Blocks lie along the axis that is summed."""
+    if is_convolution:
+        form = form if is_weight else form._replace(block=WHOLE)
+        return deviation(operand.flatten(1), form).view(operand.shape)
+    rows = operand if is_left or operand.ndim == 1 else operand.mT
+    found = deviation(rows, form)
+    if is_weight and form.steps and form.block == ROW and rows.ndim > 1:
+        found = torch.maximum(found, deviation(rows.mT, form).mT)
+    return found if rows is operand else found.mT
+
+
+def quantisation_noise(
+    multiply: Callable[[Sequence[Any]], Tensor],
+    product: Product,
+    args: Sequence[Any],
+    weight_at: int,
+    form: Format,
+    *,
+    is_rounded_already: bool,
+    is_convolution: bool,
+) -> tuple[Tensor | None, Tensor]:
+    """Each result's deviation from quantised weights, and from quantised weights and inputs.
+
+    It is computed and not drawn: a few massive inputs may make most of it, and a few draws would then say little.
+    """
+    input_at = product.left + product.right - weight_at
+
+    def variance(noisy_at: int, noisy_form: Format) -> Tensor:
+        squares = list(args)
+        spread = operand_deviation(
+            args[noisy_at], noisy_form, noisy_at == product.left, noisy_at == weight_at, is_convolution
+        )
+        for at in (input_at, weight_at):
+            # Some kernels insist on the layout that they were given.
+            squares[at] = torch.empty_like(args[at]).copy_(spread if at == noisy_at else args[at]).square_()
+        if product.bias is not None and args[product.bias] is not None:
+            squares[product.bias] = torch.zeros_like(args[product.bias])
+        return multiply(squares).abs_()
+
+    from_inputs = variance(input_at, parse_format(form.inputs))
+    if is_rounded_already:
+        return None, from_inputs.sqrt_()
+    from_weights = variance(weight_at, form)
+    both = from_inputs.add_(from_weights).sqrt_()
+    return from_weights.sqrt_(), both
+
+
+def unfused_attention(named: Mapping[str, Any], noise: Noise, form: Format) -> Tensor:
+    """Attention as a right kernel may compute it: with its scores and its probabilities rounded."""
+    query, key, value = named["query"], named["key"], named["value"]
+    if key.shape[-3] != query.shape[-3]:
+        key, value = (each.repeat_interleave(query.shape[-3] // key.shape[-3], -3) for each in (key, value))
+    bias = named.get("attn_mask", named.get("attn_bias"))
+    scale = query.shape[-1] ** -0.5 if named.get("scale") is None else named["scale"]
+    queries, keys = query.shape[-2], key.shape[-2]
+    at_a_time = max(1, MOST_SCORES // max(1, math.prod(query.shape[:-2]) * keys))
+    matmul = functools.partial(exactly, torch.matmul, False, kwargs={})
+    pieces = []
+    for first in range(0, queries, at_a_time):
+        end = min(first + at_a_time, queries)
+        seen = min(end, keys) if named.get("is_causal") else keys
+        scores = matmul([query[..., first:end, :] * scale, key[..., :seen, :].mT])
+        if bias is not None:
+            scores += bias.expand(*query.shape[:-1], keys)[..., first:end, :seen]
+        noise.move_(scores, scores, form.relative * SCORE_ROUNDINGS**0.5)
+        if bias is not None:
+            # A row with no key to attend to gets the mean of all values, where a fused kernel gives zeros.
+            scores.clamp_(min=torch.finfo(scores.dtype).min)
+        if named.get("is_causal"):
+            later = torch.ones(end - first, seen, dtype=torch.bool, device=query.device).triu_(first + 1)
+            scores.masked_fill_(later, -math.inf)
+        pieces.append(matmul([noise.shake_(scores.softmax(-1), form), value[..., :seen, :]]))
+    return noise.shake_(torch.cat(pieces, -2), form)

@@ -30,6 +30,7 @@ def benchmarks(build: Path) -> dict[str, list[list[str]]]:
             script("cpu_peers.py", "--", program),
             script("long_trace.py", program),
             script("pairing.py", program),
+            script("record_cost.py", program),
         ],
         "gpu": [
             *programs("cu"),

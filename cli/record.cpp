@@ -108,6 +108,7 @@ std::string reason_for_nothing(const fs::path& file, const recording::settings& 
   const bool has_chosen =
       chosen.stated.contains(io::trace_metadata::names) || chosen.stated.contains(io::trace_metadata::steps);
   if (has_chosen && io::is_trace_folder(chosen.folder)) return "no tensor has the chosen names and steps";
+  if (io::is_trace_folder(chosen.folder)) return "the trace was begun, but no tensor reached it";
   return why_nothing_was_recorded(file);
 }
 
@@ -126,7 +127,11 @@ process_ending record(const record_arguments& given) {
   const std::vector<std::string> lines = notes.lines();
   for (const std::string& line : lines) say(line);
   const tensor_set trace = io::is_trace_folder(chosen.folder) ? io::load_trace_folder(chosen.folder) : tensor_set{};
-  if (trace.tensors.empty()) {
+  // A model's inputs are there whatever the names.
+  const auto is_chosen = [&](const stored_tensor& tensor) {
+    return chosen.chosen.names.contains(io::traced_name(tensor.name));
+  };
+  if (std::ranges::none_of(trace.tensors, is_chosen)) {
     const bool is_explained = !lines.empty() && ending.status == 0 && ending.signal == 0 && trace.path.empty();
     say("nothing was recorded: " + (is_explained ? "see above" : reason_for_nothing(program, chosen, ending)));
     return ending.signal != 0 ? ending : process_ending{.status = trouble};

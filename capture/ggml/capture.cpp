@@ -85,9 +85,7 @@ class process_capture {
 
   /// Throws if this process cannot add to the trace. The recorder has then said why.
   void require_tracing() const {
-    if (tracing()) return;
-    throw std::runtime_error(has_begun_ ? "the trace has ended"
-                                        : "tracing is off in one process, or another has its rank");
+    if (!tracing()) throw std::runtime_error(has_begun_ ? "the trace has ended" : "tracing is off in that process");
   }
 
  private:

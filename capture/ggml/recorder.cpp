@@ -61,8 +61,9 @@ bool recorder::begins_step() const {
   });
 }
 
+/// Inputs are kept whatever the names, since the other tensors cannot be lined up without them.
 bool recorder::is_wanted(const vertex& node) const {
-  return node.is_chosen && steps_.contains(step_) && names_.contains(node.name);
+  return node.is_chosen && steps_.contains(step_) && (node.is_leaf() || names_.contains(node.name));
 }
 
 /// No callback sees a leaf, and the graph reuses its memory.
@@ -125,8 +126,7 @@ std::string_view recorder::positions_of(const vertex& node) const {
   if (inputs_.positions == nullptr || node.rows == token_rows::none || node.has_keys) return {};
   const bool is_list = node.is_leaf() && ggml_->dtype_of(*node.values) == dtype::i32;
   if (!is_list && !has_axis_of(*node.values, inputs_.count_of(node.rows), most_axes)) return {};
-  const char* name = node.rows == token_rows::all ? positions_name : output_positions_name;
-  return names_.contains(name) ? name : "";
+  return node.rows == token_rows::all ? positions_name : output_positions_name;
 }
 
 /// Row-major, so ggml's axes in reverse. Leading axes of 1 are dropped, but a single token keeps its own.

@@ -113,10 +113,9 @@ def test_quantised_weights(llama, tiny, record):
 def test_chosen_names_and_steps_keep_their_edges(llama, tiny, record):
     command = llama.completion(tiny.gguf(), PROMPT, new_tokens=4)
     steps = record(command, "--names", "l_out-?", "--steps", "1-2").steps()
-    assert [{name: tensor["step"] for name, tensor in step.items()} for step in steps] == [
-        {"l_out-0": number, "l_out-1": number} for number in (1, 2)
-    ]
-    assert steps[1]["l_out-1"]["inputs"] == ["l_out-0#2"]
+    assert [step["l_out-0"]["step"] for step in steps] == [1, 2]
+    assert list(steps[1]) == ["positions", "tokens", "output_positions", "output_rows", "l_out-0", "l_out-1"]
+    assert set(steps[1]["l_out-1"]["inputs"]) == {"l_out-0#2", "positions#2", "output_rows#2"}
     assert {"blk.1.attn_q.weight=F32", "cache_v_l1=F16"} <= set(steps[1]["l_out-1"]["weights"])
     assert "no tensor has the chosen names" in record(command, "--names", "nothing", status=2).stderr
 

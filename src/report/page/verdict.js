@@ -1,10 +1,12 @@
 /// What made the faulty tensor, and from what.
 function origin(fault) {
   const listed = names => names.flatMap((name, i) => i ? [', ', code(name)] : [code(name)]);
+  const unseen = fault.path.filter(node => node.position === null).length;
   return element('p', '', isReferencePath(fault) ? 'In the reference, computed' : 'Computed',
                  ...(fault.op ? [' by ', code(fault.op)] : []),
                  ...(fault.inputs.length ? [' from ', ...listed(fault.inputs)] : []),
-                 ...(fault.weights.length ? [' with ', ...listed(fault.weights.map(weightText))] : []), '.');
+                 ...(fault.weights.length ? [' with ', ...listed(fault.weights.map(weightText))] : []), '.',
+                 unseen ? ` The fault may also lie in ${counted(unseen, 'tensor')} before it that ${unseen === 1 ? 'was' : 'were'} not compared.` : '');
 }
 
 function showVerdict() {
@@ -39,14 +41,16 @@ function showVerdict() {
 }
 
 function showNotes() {
-  const most = 50, list = element('ul');
-  const some = names => names.slice(0, most).join(', ') + (names.length > most ? ', ...' : '');
+  const list = element('ul');
   for (const warning of report.warnings) list.append(element('li', '', element('b', '', 'Warning: '), warning));
   for (const note of report.notes) list.append(element('li', '', ...(note.name ? [code(note.name), ': '] : []), note.text));
   for (const [title, names] of [['Only in the reference', report.only_in_reference], ['Only in the run', report.only_in_run],
                                 ['Compared in only some rows', report.partly_compared]]) {
-    if (names.length) list.append(element('li', '', `${title} (${names.length}): `, code(some(names))));
+    const summary = element('summary', '', `${title} (${names.length}): `, code(names[0] ?? ''), names.length > 1 ? ', ...' : '');
+    if (names.length) list.append(element('li', '', element('details', '', summary, code(names.join(', ')))));
   }
   byId('notes').append(list);
   byId('notes').hidden = !list.firstChild;
+  // Only a warning, such as of lost tensors, comes before a fault.
+  if (report.first_fault && !report.warnings.length) byId('suspects').after(byId('notes'));
 }

@@ -58,22 +58,26 @@ std::string weights_text(std::vector<std::string> weights) {
 
 std::string op_text(const std::string& op) { return op.empty() ? "" : " by " + printable(op); }
 
-/// What made the tensor, and the operations before it that the fault may lie in as well.
 std::string origin_text(const diff_tensor& tensor, const std::vector<diff_node>& path) {
   const std::string origin = op_text(tensor.op) + (tensor.inputs.empty() ? "" : " from " + listed(tensor.inputs)) +
                              weights_text(tensor.weights);
   if (origin.empty()) return {};
   if (tensor.op == io::input_op) return "  an input of the model\n";
   const bool in_reference = !path.empty() && path[0].name == tensor.reference_name && path[0].name != tensor.name;
-  std::string text = formatted("  {}computed{}\n", in_reference ? "in the reference, " : "", origin);
+  return formatted("  {}computed{}\n", in_reference ? "in the reference, " : "", origin);
+}
+
+/// The operations between a fault and the compared tensors before it.
+std::string unseen_text(const std::vector<diff_node>& path) {
+  std::string text;
   std::size_t count = 0;
   for (const diff_node& node : path) {
-    if (node.position >= 0 || ++count > most_listed / 2) continue;
-    text += formatted("    before it and not compared: {}{}{}\n", printable(node.name),
-                      node.op == io::input_op ? ", an input" : op_text(node.op), weights_text(node.weights));
+    if (node.position >= 0 || ++count > most_listed) continue;
+    text += formatted("    {}{}{}\n", printable(node.name), node.op == io::input_op ? ", an input" : op_text(node.op),
+                      weights_text(node.weights));
   }
-  if (count > most_listed / 2) text += formatted("    and {} more: see --json or --html\n", count - most_listed / 2);
-  return text;
+  if (count > most_listed) text += formatted("    and {} more: see --json or --html\n", count - most_listed);
+  return text.empty() ? "" : "  the fault may also lie in what came before it and was not compared:\n" + text;
 }
 
 /// Where the error comes from and where it goes.
@@ -103,6 +107,7 @@ std::string fault_text(const diff_report& report, const diff_fault& fault, bool 
                                info(tensor.run_type).name, noun_of(report), fault.position + 1, report.tensors.size());
   if (!tensor.source.empty()) text += formatted("  traced at {}\n", printable(tensor.source));
   text += origin_text(tensor, fault.path);
+  if (is_proven) text += unseen_text(fault.path);
   if (!is_plainly_paired(tensor)) text += formatted("  paired with {}\n", pairing_line(tensor));
   text += indented(fault, "  ");
   if (tensor.error > tensor.expected && tensor.expected > 0) {

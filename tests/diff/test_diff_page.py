@@ -97,10 +97,11 @@ def fused_layer(save, rng):
 
 
 def test_text_and_json_name_the_operation_its_inputs_and_its_weights(kernelscope, fused_layer):
-    assert kernelscope("diff", *fused_layer).stdout.splitlines()[1:4] == [
+    assert kernelscope("diff", *fused_layer).stdout.splitlines()[1:5] == [
         f"  computed by {MARKUP} from x, gelu with bias (F32)",
-        r"    before it and not compared: gelu by GELU\x1b[31m",
-        f"    before it and not compared: up by MUL_MAT with a={MARKUP} (F32)",
+        "  the fault may also lie in what came before it and was not compared:",
+        r"    gelu by GELU\x1b[31m",
+        f"    up by MUL_MAT with a={MARKUP} (F32)",
     ]
     report = json.loads(kernelscope("diff", *fused_layer, "--json").stdout)
     fault = report["first_fault"]

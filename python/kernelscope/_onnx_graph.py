@@ -1,11 +1,15 @@
 """What feeds what in an ONNX graph, and which of its values are worth recording."""
 
 import enum
+import graphlib
+import heapq
 import math
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import onnx
+
+from ._core import Error, printable
 
 # By ONNX's name for the element type. Wider integers are indices and shapes, which say nothing of precision.
 WEIGHT_FORMATS = {
@@ -131,22 +135,51 @@ def add_dequantisers(graph: Any) -> None:
             graph.node.insert(index + 1, onnx.helper.make_node("DequantizeLinear", inputs, [inputs[0] + DEQUANTISED]))
 
 
+def in_order(nodes: list[Any]) -> Iterator[Any]:
+    """Each after its inputs, and otherwise as in the file. ONNX requires that of a file, but ONNX Runtime does not, and
+    its own converter to f16 puts new nodes at the end."""
+    makers = {name: index for index, node in enumerate(nodes) for name in node.output}
+    needs = {index: [makers[name] for name in all_inputs(node) if name in makers] for index, node in enumerate(nodes)}
+    sorter = graphlib.TopologicalSorter(needs)
+    try:
+        sorter.prepare()
+    except graphlib.CycleError as cycle:
+        raise Error(f'onnx: "{printable(nodes[cycle.args[1][0]].output[0])}" is computed from itself') from None
+    ready: list[int] = []
+    while sorter.is_active():
+        for index in sorter.get_ready():
+            heapq.heappush(ready, index)
+        first = heapq.heappop(ready)
+        sorter.done(first)
+        yield nodes[first]
+
+
 def nodes_of(graph: Any, fed: list[str]) -> list[Node]:
-    """In the graph's order, in which ONNX requires each node to follow its inputs."""
     constants = {name: tensor for name, tensor in constants_of(graph).items() if name not in fed}
     kinds = dict.fromkeys(fed, Kind.VALUES)
     makers: dict[str, str] = {}
+    # Scales that were measured on an input, and the sums of integer products with the operator that made each.
+    scales: set[str] = set()
+    sums: dict[str, str] = {}
     nodes = []
-    for node in graph.node:
+    for node in in_order(list(graph.node)):
         inputs, outputs = all_inputs(node), [name for name in node.output if name]
         kind = max((kinds.get(name, Kind.WEIGHTS) for name in inputs), default=Kind.WEIGHTS)
         weights = weights_of(node, constants)
         if node.op_type in SHAPE_OPERATORS:
             inputs, kind, weights = [], min(kind, Kind.SHAPES), []
-        converts_sums = node.op_type == "Cast" and makers.get(node.input[0]) in INTEGER_PRODUCTS
-        holds_codes = node.op_type in QUANTISERS + INTEGER_PRODUCTS or has_quantised_result(node) or converts_sums
-        is_copy = outputs[:1] == [f"{name}{DEQUANTISED}" for name in inputs[:1]] and bool(inputs)
-        op = makers[inputs[0]] if is_copy else node.op_type
+        # The node that makes floats of quantised values stands for the one that computed them.
+        op = next((sums[name] for name in inputs if name in sums), node.op_type)
+        if outputs and outputs[0].endswith(DEQUANTISED):
+            op = makers.get(outputs[0].removesuffix(DEQUANTISED), op)
+        if op in INTEGER_PRODUCTS and node.op_type in (op, "Cast"):
+            sums[outputs[0]] = op
+        if node.op_type == "DynamicQuantizeLinear":
+            scales.update(outputs[1:])
+        elif kind is Kind.VALUES and all(name in scales for name in inputs if kinds.get(name) is Kind.VALUES):
+            scales.update(outputs)
+        is_part = any(name in sums or name in scales for name in outputs)
+        holds_codes = node.op_type in QUANTISERS or has_quantised_result(node) or is_part
         nodes.append(Node(op, inputs, outputs, kind, weights, holds_codes))
         kinds |= dict.fromkeys(outputs, kind)
         makers |= dict.fromkeys(outputs, node.op_type)

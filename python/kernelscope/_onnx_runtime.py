@@ -20,7 +20,10 @@ LEVELS = {
     "extended": onnxruntime.GraphOptimizationLevel.ORT_ENABLE_EXTENDED,
     "all": onnxruntime.GraphOptimizationLevel.ORT_ENABLE_ALL,
 }
-READABLE = [f"tensor({name})" for name in ["float", "double", "float16", "bfloat16", "bool", "int8", "uint8", "int16", "int32", "int64"]]
+READABLE = [
+    f"tensor({name})"
+    for name in ["float", "double", "float16", "bfloat16", "bool", "int8", "uint8", "int16", "int32", "int64"]
+]
 # What goes wrong comes as an exception, so the log would only repeat it.
 ONLY_FATAL = 4
 
@@ -62,8 +65,8 @@ def open_session(model: Any, folder: str, provider: str, options: Any) -> Any:
 
 
 def optimised(path: str, provider: str, level: str, scratch: str) -> str:
-    """The file of the graph that ONNX Runtime makes of the model. To ask the model for every result would keep its nodes
-    from being fused, so that graph is the one to record."""
+    """The file of the graph that ONNX Runtime makes of the model. To ask the model for every result would keep its
+    nodes from being fused, so that graph is the one to record."""
     options = onnxruntime.SessionOptions()
     options.graph_optimization_level = LEVELS[level]
     options.log_severity_level = ONLY_FATAL

@@ -41,7 +41,7 @@ def perceptron(folder, **options):
 
 
 def listed(path, name, key):
-    return json.loads(ks.load(path).attributes_of(name)[key])
+    return json.loads(ks.load(path).attributes_of(name).get(key, "[]"))
 
 
 def test_nodes_have_their_values_and_edges(tmp_path):
@@ -71,7 +71,7 @@ def test_a_quantised_model_shows_its_precision_and_passes(tmp_path, how):
     nodes = [node("MatMul", ["x", "w"], ["product"]), node("MatMul", ["product", "v"], ["y"])]
     file, narrow = save(tmp_path / "model.onnx", nodes, {"w": W, "v": V}), tmp_path / "narrow.onnx"
     if how == "dynamic":
-        quantization.quantize_dynamic(file, narrow)
+        quantization.quantize_dynamic(file, narrow, per_channel=True)
     else:
         batches = iter([{"x": X}])
         reader = type("Reader", (), {"get_next": lambda self: next(batches, None)})()
@@ -82,6 +82,8 @@ def test_a_quantised_model_shows_its_precision_and_passes(tmp_path, how):
     assert {array.dtype for array in trace.values()} == {np.dtype(np.float32)}
     rounded = [item for name in list(trace)[1:] for item in listed(tmp_path / "run", name, "weights")]
     assert "w_quantized=int8" in rounded and any(item.startswith("x_") and item.endswith("=int8") for item in rounded)
+    if how == "dynamic":
+        assert [trace.attributes_of(name)["op"] for name in trace] == ["input", "MatMulInteger", "MatMulInteger"]
     report = ks.diff(tmp_path / "reference", tmp_path / "run")
     assert report.verdict == "ok" and len(report.tensors) >= 3, report
 
@@ -93,6 +95,20 @@ def test_packed_weights_have_their_own_width(tmp_path):
     outputs = ks.trace_onnx(tmp_path / "run", save(tmp_path / "model.onnx", [product], weights), {"x": X})
     np.testing.assert_allclose(outputs["y"], X @ np.ones((64, 64)), atol=1e-4)
     assert listed(tmp_path / "run", "y", "weights") == ["w=int4", "scales=f32"]
+
+
+def test_nodes_may_come_before_their_inputs(tmp_path):
+    nodes = [
+        node("Relu", ["product"], ["active"]),
+        node("Neg", ["active"], ["y"]),
+        node("MatMul", ["x", "w"], ["product"]),
+    ]
+    ks.trace_onnx(tmp_path / "run", save(tmp_path / "model.onnx", nodes, {"w": W}), {"x": X})
+    assert list(ks.load(tmp_path / "run")) == ["input:x", "product", "active", "y"]
+    assert listed(tmp_path / "run", "active", "inputs") == ["product"]
+    nodes[2].input[0] = "y"
+    with pytest.raises(ks.Error, match="computed from itself"):
+        ks.trace_onnx(tmp_path / "loop", save(tmp_path / "model.onnx", nodes, {"w": W}), {"x": X})
 
 
 def test_bf16(tmp_path):

@@ -56,6 +56,12 @@ void prepare_folder(const recording::settings& chosen) {
     }
     recording::remove_earlier_trace({.folder = chosen.folder, .place = {*rank, chosen.place.world_size}});
   }
+  for (int group = io::second_group;; ++group) {
+    const fs::path inner = fs::path(chosen.folder) / io::group_folder_name(group);
+    if (!io::is_trace_folder(inner)) return;
+    prepare_folder({.folder = inner, .overwrite = chosen.overwrite});
+    fs::remove(inner, problem);
+  }
 }
 
 /// Files come and go meanwhile.

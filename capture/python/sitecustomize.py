@@ -53,7 +53,8 @@ def import_package() -> None:
     """The interpreter's own copy, or else the one that this file came with, in a wheel or a build folder."""
     import importlib.util
 
-    if importlib.util.find_spec("kernelscope") is not None:
+    # A folder of that name beside the script, such as a checkout, is found too, and has no origin.
+    if getattr(importlib.util.find_spec("kernelscope"), "origin", None):
         return
     prefix = os.path.normpath(os.path.join(os.path.realpath(HERE), "../../.."))
     for folder in (prefix, os.path.join(prefix, "python", "kernelscope")):
@@ -72,15 +73,16 @@ def watch_models() -> None:
     try:
         import_package()
         from kernelscope import _every_model
+
+        _every_model.start()
     except Exception as problem:  # Whatever it is, the program must go on.
         reason = " ".join(str(problem).split())
         with open(os.environ.get("KERNELSCOPE_RECORD_NOTES", "/dev/stderr"), "a", errors="replace") as notes:
             notes.write(
-                f"PyTorch is not recorded: {sys.executable} cannot import the kernelscope package ({reason}). "
-                "Install this version of it for that interpreter\n"
+                f"PyTorch is not recorded: {sys.executable} has no kernelscope package that can record ({reason}). "
+                "Install the version that `kernelscope --version` gives for that interpreter\n"
             )
         return
-    _every_model.start()
     AfterImport("torch._dynamo", _every_model.adapt_to_compiler)
 
 

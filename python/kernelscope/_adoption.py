@@ -30,13 +30,13 @@ def running_modules(frame: FrameType | None) -> Iterator[tuple[torch.nn.Module, 
         frame = frame.f_back
 
 
-def owner_of(module: torch.nn.Module, frame: FrameType | None) -> tuple[torch.nn.Module, FrameType | None]:
-    """The outermost running module that holds this one, with its frame. A model's parts may be called before the model
-    is, as its encoder is by `generate`."""
-    for owner, owners_frame in reversed(list(running_modules(frame))):
+def owner_of(module: torch.nn.Module, frame: FrameType | None) -> torch.nn.Module:
+    """The outermost running module that holds this one. A model's parts may be called before the model is, as its
+    encoder is by `generate`."""
+    for owner, _ in reversed(list(running_modules(frame))):
         if any(part is module for part in owner.modules()):
-            return owner, owners_frame
-    return module, None
+            return owner
+    return module
 
 
 class Adopted:

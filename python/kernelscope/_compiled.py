@@ -12,6 +12,7 @@ import torch
 
 from ._from_torch import local_part
 from ._record import Lineage, record_now
+from ._servers import is_warming_up
 
 # Every trace point claims to write this tensor. That keeps the compiler from dropping or reordering them.
 # With an element, it would make Inductor build a C++ kernel to write it back.
@@ -46,7 +47,7 @@ def run_record(order: Any, tensor: Any, rows: Any, name: str, axes: str, precisi
 
 
 def run_call(order: Any, tensors: list[Any], target: str, method: str, constants: str) -> None:
-    if target in TARGETS:
+    if target in TARGETS and not is_warming_up():
         with torch._C.DisableTorchFunction():
             getattr(TARGETS[target], method)(tensors, *json.loads(constants))
 

@@ -2,7 +2,6 @@
 
 import atexit
 import contextlib
-import functools
 import os
 import sys
 from collections.abc import Callable
@@ -10,14 +9,15 @@ from typing import Any
 
 import torch
 
-from ._adoption import Adopted, has_weights, owner_of
+from ._adoption import Adopted, has_weights, owner_of, running_modules
 from ._compiled import RECOMPILE_LIMITS, in_compiled_code
 from ._core import Error
+from ._model_recorder import ModelRecorder
 from ._module_recorder import ModuleRecorder
 from ._names import innermost
 from ._operators import Arguments, Keywords
 from ._process_trace import ProcessTrace, note
-from ._steps import STEPS
+from ._servers import disable_compile_cache, is_warming_up
 from ._trace import OPEN_TRACES
 
 # Layers that shared their compiled code each need their own once they have names. No model has more layers than this.
@@ -44,57 +44,56 @@ def recorder_for(module: torch.nn.Module) -> ModuleRecorder | None:
         return None
     if torch._C._get_tracing_state():
         return None
-    if id(module) in RECORDERS:
-        if not TRACE.has_started:
-            TRACE.start()
-        return RECORDERS[id(module)]
-    owner, frame = owner_of(module, sys._getframe(1))
-    is_new = id(owner) not in RECORDERS
-    if is_new and is_part_of_no_model(owner):
-        return None
+    if id(module) not in RECORDERS:
+        owner = owner_of(module, sys._getframe(1))
+        if id(owner) not in RECORDERS and is_part_of_no_model(owner):
+            return None
+        ADOPTED.adopt(owner)
     TRACE.start()
-    ADOPTED.adopt(owner)
-    if is_new and frame is not None and frame.f_code is getattr(innermost(type(owner).forward), "__code__", None):
-        follow_direct_calls(type(owner))
-    return RECORDERS[id(module)]
+    recorder = RECORDERS[id(module)]
+    if recorder is None or ADOPTED.follower.watcher.calls:
+        return recorder
+    if is_warming_up():
+        return None
+    if not recorder.is_root:
+        unless_refused(join_direct_call, recorder.model)
+    return recorder
 
 
-def recorded_call(
-    recorder: ModuleRecorder, function: Callable[..., Any], module: Any, arguments: Arguments, keywords: Keywords
-) -> Any:
+def join_direct_call(model: ModelRecorder) -> None:
+    """For a program that calls `model.forward(...)`, as SGLang does. That shows only once it calls a module."""
+    for owner, frame in running_modules(sys._getframe(1)):
+        root = RECORDERS.get(id(owner))
+        is_forward = frame.f_code is getattr(innermost(type(owner).forward), "__code__", None)
+        if root is not None and root.is_root and root.model is model and is_forward:
+            note(
+                f"the program calls {root.op}.forward directly, so its modules are recorded, but not its own output, "
+                "operators and floating-point inputs"
+            )
+            root.join(frame)
+            return
+
+
+def unless_refused(step: Callable[..., None], *arguments: object) -> None:
+    """A tensor that cannot be recorded must not end the program."""
+    try:
+        step(*arguments)
+    except Error as refusal:
+        ADOPTED.on_refusal(refusal)
+
+
+def recorded_call(recorder: ModuleRecorder, module: torch.nn.Module, arguments: Arguments, keywords: Keywords) -> Any:
     output = None
     try:
+        # Not through `unless_refused`: the recorder takes the frame that calls it for the one that calls the module.
         try:
             recorder.before(module, arguments, keywords)
         except Error as refusal:
             ADOPTED.on_refusal(refusal)
-        output = function(module, *arguments, **keywords)
+        output = plain_call(module, *arguments, **keywords)
         return output
     finally:
-        try:
-            recorder.after(module, arguments, output)
-        except Error as refusal:
-            ADOPTED.on_refusal(refusal)
-
-
-def follow_direct_calls(kind: type[torch.nn.Module]) -> None:
-    """For a program that calls `model.forward(...)`, as SGLang does. The first such call is under way already."""
-    note(
-        f"the program calls {kind.__name__}.forward directly, so the first call is recorded without the model's own "
-        "inputs, mask, positions and output"
-    )
-    STEPS.begin_call()
-    plain_forward = kind.forward
-
-    @functools.wraps(plain_forward)
-    def forward(self: torch.nn.Module, /, *arguments: Any, **keywords: Any) -> Any:
-        is_direct = not in_compiled_code() and not ADOPTED.follower.watcher.calls
-        recorder = recorder_for(self) if is_direct else None
-        if recorder is None:
-            return plain_forward(self, *arguments, **keywords)
-        return recorded_call(recorder, plain_forward, self, arguments, keywords)
-
-    kind.forward = forward
+        unless_refused(recorder.after, module, arguments, output)
 
 
 def replace_call() -> None:
@@ -105,7 +104,7 @@ def replace_call() -> None:
             recorder = recorder_for(self)
             if recorder is None:
                 return plain_call(self, *arguments, **keywords)
-            return recorded_call(recorder, plain_call, self, arguments, keywords)
+            return recorded_call(recorder, self, arguments, keywords)
         recorder = None if is_exporting() else RECORDERS.get(id(self))
         if recorder is None:
             return plain_call(self, *arguments, **keywords)
@@ -140,6 +139,7 @@ def explain_at_exit() -> None:
 
 
 def start() -> None:
+    disable_compile_cache()
     replace_call()
     os.register_at_fork(after_in_child=ADOPTED.begin_anew)
     atexit.register(explain_at_exit)

@@ -10,8 +10,8 @@ import torch
 
 from ._operators import Operator
 
-# A cache is computed from the keys of every step so far. To name them all would make a trace grow with the square of its
-# steps, so beyond this many inputs only the first and the latest of each name are kept.
+# A cache is computed from the keys of every step so far. To name them all would make a trace grow with the square of
+# its steps, so beyond this many inputs only the first and the latest of each name are kept.
 MOST_INPUTS = 256
 LATEST_OF_A_NAME = 16
 

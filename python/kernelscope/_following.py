@@ -36,6 +36,12 @@ class Call:
     unwatched: Origin | None
 
 
+def is_called_from(frame: FrameType | None, caller: FrameType | None) -> bool:
+    while frame is not None and frame is not caller:
+        frame = frame.f_back
+    return frame is not None
+
+
 class Watcher(TorchFunctionMode):
     """The calls and the tensors of one thread. It is on PyTorch's stack of modes only while a model runs.
 
@@ -103,11 +109,9 @@ class Watcher(TorchFunctionMode):
         self.calls.clear()
         self.switch()
 
-    def forget_interrupted_calls(self, frame: FrameType | None) -> None:
+    def forget_interrupted_calls(self, frame: FrameType) -> None:
         """PyTorch runs no hook after a KeyboardInterrupt."""
-        while self.calls and frame is not None and frame is not self.calls[0].frame:
-            frame = frame.f_back
-        if frame is None:
+        if self.calls and not is_called_from(frame, self.calls[0].frame):
             self.abandon_calls()
 
 

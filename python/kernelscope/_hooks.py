@@ -55,7 +55,7 @@ def hooked(
     follower = Follower(follows=ops or not any(isinstance(each, FUSED_UNLESS_WATCHED) for each in others.values()))
     wanted = Inputs.PADDED_TOKENS if "" not in chosen else Inputs.ALL_BY_POSITION if inputs else Inputs.TOKENS
     whole = ModelRecorder(unwrapped(model), follower, wanted)
-    # The model and its encoder begin the steps. An operator is named after the innermost module, so that needs them all.
+    # The model and its encoder begin the steps. An operator is named after the innermost module, chosen or not.
     needed = {name: module for name, module in others.items() if ops or name in ("", whole.encoder_name)}
     with contextlib.ExitStack() as stack:
         stack.enter_context(recompiling(len(chosen)))

@@ -4,6 +4,7 @@ import enum
 import functools
 import threading
 from collections.abc import Callable, Iterator, Mapping
+from types import FrameType
 from typing import Any, NamedTuple
 
 import torch
@@ -51,6 +52,8 @@ class TokensOfThread(threading.local):
     # Outlasts the step, since `generate` runs the encoder once.
     encoder: Tokens | None = None
     kept: Tokens | None = None
+    # The frame of a `forward` that the program called directly. Its modules' calls are all one step.
+    joined_call: FrameType | None = None
 
 
 def has_padding(mask: torch.Tensor) -> bool:
@@ -143,7 +146,12 @@ class ModelRecorder:
         takes_integers = self.inputs is Inputs.TOKENS and bool(found)
         for name, tensor in list(left.items()):
             if takes_all or (takes_integers and is_integral(tensor)):
-                arguments.record(name, Lineage(), is_encoder_input and DECODER not in name)
+                in_encoder = is_encoder_input and DECODER not in name
+                tokens = self.tokens.encoder if in_encoder else self.tokens.own
+                lineage = Lineage()
+                if tokens is not None and tensor.shape[: len(tokens.shape)] == tokens.shape and tokens.fit(tensor):
+                    lineage = Lineage(mask=tokens.mask, positions=tokens.positions)
+                arguments.record(name, lineage, in_encoder)
         flow = self.follower.watcher.flow
         for tensor in left.values():
             # Integers carry no rounding error. Floats may, and the trace does not show how much.
@@ -151,7 +159,7 @@ class ModelRecorder:
                 flow.assign(tensor, CONSTANT)
 
     def end(self) -> None:
-        self.tokens.own = self.tokens.kept = None
+        self.tokens.own = self.tokens.kept = self.tokens.joined_call = None
 
     def argument_names(self, step: Step, takes_tokens: bool) -> dict[str, str]:
         base = input_name(self.prefix)

@@ -10,7 +10,7 @@ import torch
 from ._compiled import call_later, callable_later, in_compiled_code
 from ._core import Error
 from ._flow import UNSEEN, Origin, merged
-from ._following import Call
+from ._following import Call, is_called_from
 from ._gradients import Gradients
 from ._model_recorder import ModelRecorder, Step
 from ._names import (
@@ -24,7 +24,7 @@ from ._names import (
 )
 from ._operators import Arguments, Keywords, Operator, operator_name, place_of_call, tensors_among
 from ._precision import precision_of, uses_tf32
-from ._tokens import cached_tokens, is_stateless
+from ._tokens import cached_tokens, is_integral, is_stateless
 
 # These leave their fused kernels for other code if they find that operators are being watched.
 FUSED_UNLESS_WATCHED = (torch.nn.MultiheadAttention, torch.nn.TransformerEncoder, torch.nn.TransformerEncoderLayer)
@@ -94,6 +94,24 @@ class ModuleRecorder:
         name = input_name(self.name)
         return tensors_in(name, arguments) + tensors_in(name, keywords) if self.inputs else []
 
+    def begin(self, named: Keywords, by_position: int, is_outermost: bool) -> None:
+        kept = named.get("logits_to_keep")
+        past = cached_tokens(named) if self.model.counts_from_cache else None
+        step = Step(named, by_position, past, kept if isinstance(kept, int) else 0, self.is_encoder)
+        self.model.begin(step, self.source, is_outermost)
+
+    def join(self, frame: FrameType) -> None:
+        """Begins the step of a call of `forward` that is under way. Its floats may no longer be what it was given."""
+        if frame is self.model.tokens.joined_call:
+            return
+        named = {name: frame.f_locals.get(name) for name in self.parameters}
+        with torch._C.DisableTorchFunction():
+            for name, value in named.items():
+                if not all(is_integral(tensor) for _, tensor in tensors_in(name, value)):
+                    named[name] = None
+            self.begin(named, len(named), True)
+        self.model.tokens.joined_call = frame
+
     def enter(self, module: torch.nn.Module, arguments: Arguments, keywords: Keywords, frame: FrameType) -> None:
         watcher = self.model.follower.watcher
         if self.is_root:
@@ -102,12 +120,8 @@ class ModuleRecorder:
         if self.is_root or is_outermost:
             watcher.flow.learn_weights(self.model.weights_under(self.name, module))
         if self.is_root or (self.is_encoder and is_outermost):
-            named = self.named_arguments(arguments, keywords)
-            kept = named.get("logits_to_keep")
-            past = cached_tokens(named) if self.model.counts_from_cache else None
-            step = Step(named, len(arguments), past, kept if isinstance(kept, int) else 0, self.is_encoder)
-            self.model.begin(step, self.source, is_outermost)
-        elif is_outermost:
+            self.begin(self.named_arguments(arguments, keywords), len(arguments), is_outermost)
+        elif is_outermost and not is_called_from(frame, self.model.tokens.joined_call):
             self.model.end()
         for name, tensor in self.own_inputs(arguments, keywords):
             self.record(name, tensor, "", watcher.flow.origin_of(tensor), uses_tf32(module))

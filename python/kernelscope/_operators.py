@@ -13,11 +13,23 @@ Keywords = dict[str, Any]
 
 # These have the same name as a method and as an operator, such as `div` and `/`.
 SYNONYMS = {"truediv": "div", "floordiv": "floor_divide", "getitem": "index", "concat": "cat", "concatenate": "cat"}
-ARITHMETIC = frozenset(["add", "sub", "mul", "div", "truediv", "floordiv", "mod", "pow", "matmul", "and", "or", "xor", "lshift", "rshift"])
+ARITHMETIC = frozenset(
+    ["add", "sub", "mul", "div", "truediv", "floordiv", "mod", "pow", "matmul", "and", "or", "xor", "lshift", "rshift"]
+)
 
 # They take a shape, a dtype or a device from their tensors, and no values.
 READS_NOTHING = frozenset(
-    ["zeros_like", "ones_like", "full_like", "rand_like", "randn_like", "randint_like", "new_zeros", "new_ones", "new_full"]
+    [
+        "zeros_like",
+        "ones_like",
+        "full_like",
+        "rand_like",
+        "randn_like",
+        "randint_like",
+        "new_zeros",
+        "new_ones",
+        "new_full",
+    ]
 )
 READS_FIRST = frozenset(["to", "type_as", "view_as", "reshape_as", "expand_as"])
 ALLOCATES = frozenset(["empty", "empty_like", "empty_strided", "new_empty", "new_empty_strided"])
@@ -26,7 +38,22 @@ REPLACES = frozenset(["copy", "fill", "zero"])
 STORES = frozenset(["setitem", "index_put", "index_copy", "scatter", "masked_scatter", "put"])
 # Whether these copy depends on the layout and the dtype, so two right runs would differ in which of them they record.
 MOVES = frozenset(
-    ["to", "type", "type_as", "float", "double", "half", "bfloat16", "cpu", "cuda", "contiguous", "clone", "reshape", "reshape_as", "flatten"]
+    [
+        "to",
+        "type",
+        "type_as",
+        "float",
+        "double",
+        "half",
+        "bfloat16",
+        "cpu",
+        "cuda",
+        "contiguous",
+        "clone",
+        "reshape",
+        "reshape_as",
+        "flatten",
+    ]
 )
 # They hand the memory to code that cannot be seen, such as a Triton kernel or NumPy.
 EXPOSES = frozenset(["data_ptr", "numpy", "dlpack"])

@@ -2,18 +2,22 @@
 
 import atexit
 import functools
+import glob
 import os
 import signal
 import sys
 import threading
+import time
 from collections.abc import Callable
-from typing import NoReturn
+from typing import Any, NoReturn
 
 from . import _core
 from ._trace import distributed_place
 
 # Those that the recorder takes a rank from. KERNELSCOPE_RANKS and the recorder's other variables apply as they are.
 LAUNCHER_RANKS = ("RANK", "WORLD_RANK", "OMPI_COMM_WORLD_RANK", "PMI_RANK", "SLURM_PROCID")
+# The recorder has each tensor in a file within this many seconds, if the disk keeps up.
+WRITING_TIME = 1.0
 
 
 @functools.cache
@@ -38,6 +42,28 @@ def wanted_place() -> tuple[int | None, int | None]:
     return worker_number(), None
 
 
+def is_recording(process: int) -> bool:
+    """A recorder keeps its rank's folder open."""
+    trace = os.path.join(os.path.realpath(os.environ.get("KERNELSCOPE_TRACE", "")), "")
+    files = (os.path.realpath(descriptor) for descriptor in glob.glob(f"/proc/{process}/fd/*"))
+    try:
+        return any(file.startswith(trace) and os.path.isdir(file) for file in files)
+    except OSError:  # It has ended meanwhile.
+        return False
+
+
+def wrap_in_os(name: str, wrapper: Callable[..., Any]) -> None:
+    """The wrapper is given the function that it replaces. The result can still be pickled."""
+    plain = getattr(os, name)
+
+    @functools.wraps(plain)
+    def wrapped(*arguments: Any, **keywords: Any) -> Any:
+        return wrapper(plain, *arguments, **keywords)
+
+    wrapped.__module__ = "os"
+    setattr(os, name, wrapped)
+
+
 class ProcessTrace:
     """It starts with the first model, so a launcher and other processes without one leave no folder."""
 
@@ -46,22 +72,31 @@ class ProcessTrace:
         self.begin_anew()
         os.register_at_fork(after_in_child=self.begin_anew)
         atexit.register(self.finish)
-        exit_at_once = os._exit
-
-        @functools.wraps(exit_at_once)
-        def finish_and_exit(status: int) -> NoReturn:
-            """The forked workers of multiprocessing end this way, and run no exit handlers."""
-            self.finish()
-            exit_at_once(status)
-
-        os._exit = finish_and_exit
+        wrap_in_os("_exit", self.finish_and_exit)
+        wrap_in_os("kill", self.wait_and_kill)
 
     def begin_anew(self) -> None:
         self.has_started = False
         self.tracer: _core.Tracer | None = None
         self.lock = threading.Lock()
+        self.last_wait = -WRITING_TIME
+
+    def finish_and_exit(self, exit_at_once: Callable[[int], NoReturn], status: int) -> NoReturn:
+        """The forked workers of multiprocessing end this way, and run no exit handlers."""
+        self.finish()
+        exit_at_once(status)
+
+    def wait_and_kill(self, kill: Callable[[int, int], None], process: int, number: int) -> None:
+        """A program may kill its workers as soon as it has their results, as SGLang does. One wait serves them all."""
+        has_waited = time.monotonic() < self.last_wait + WRITING_TIME
+        if number in (signal.SIGKILL, signal.SIGTERM) and not has_waited and is_recording(process):
+            time.sleep(WRITING_TIME)
+            self.last_wait = time.monotonic()
+        kill(process, number)
 
     def start(self) -> None:
+        if self.has_started:
+            return
         with self.lock:
             if self.has_started:
                 return

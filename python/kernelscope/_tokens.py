@@ -31,7 +31,8 @@ class Tokens(NamedTuple):
         if len(self.shape) == 1:
             return shape[:1] == self.shape or shape[:2] == (1, *self.shape)
         batch, length = self.shape
-        if len(shape) < 2 or tensor.ndim == 2 and shape[0] == batch * length and length > 1:
+        # Batch and tokens may share an axis. With one token each, a mask of the keys would pass for that.
+        if len(shape) < 2 or (tensor.ndim == 2 and shape[0] == batch * length and shape != (batch, self.keys)):
             return shape[:1] == (batch * length,)
         # The tokens follow the batch, or the heads. A table of positions has one row for the whole batch.
         return shape[0] in (batch, 1) and length in shape[1:3]
@@ -102,7 +103,8 @@ def derived_positions(given: Given, mask: torch.Tensor | None, past: int | torch
     length = given.shape[-1]
     if mask is not None and (past is not None or mask.shape[1] > length):
         return (mask.ne(0).cumsum(-1)[:, mask.shape[1] - length :] - 1).clamp(min=0)
-    if past is None:
+    # Packed sequences are each at a place of their own.
+    if past is None or len(given.shape) == 1:
         return None
     before = past.to(given.device) if isinstance(past, torch.Tensor) else past
     return (torch.arange(length, device=given.device) + before).expand(given.shape)

@@ -52,8 +52,8 @@ def trace(
 ) -> Iterator[None]:
     """Records into a folder until the block ends: the outputs of the model's modules, `record` and C++'s KS_TRACE.
 
-    `modules` chooses by name, as in "layers.3.*,-*.dropout", or is a function of a name and a module. `ops` adds the result
-    of each operator in those modules' own code. A trace that lost tensors, or recorded none, ends with a
+    `modules` chooses by name, as in "layers.3.*,-*.dropout", or is a function of a name and a module. `ops` adds the
+    result of each operator in those modules' own code. A trace that lost tensors, or recorded none, ends with a
     RuntimeWarning. The rank is by default that of torch.distributed, or else the launcher's.
     """
     with contextlib.ExitStack() as stack:

@@ -296,6 +296,18 @@ def test_positions_are_not_guessed_for_a_model_that_may_count_in_secret(tmp_path
     assert named_by(trace, "output#2", "positions") == [5, 6, 7, 8, 9]
 
 
+def test_segments_and_a_routers_choices_have_positions(tmp_path):
+    class Router(nn.Module):
+        def forward(self, input_ids, position_ids, token_type_ids):
+            return (input_ids.reshape(-1, 1) * torch.arange(8.0)).topk(2).indices
+
+    model = Router()
+    with ks.trace(tmp_path, model):
+        model(IDS[:, :1], IDS[:, 4:], IDS[:, :1] * 0)
+    for name in ("input:token_type_ids", "output"):
+        assert named_by(ks.load(tmp_path), name, "positions") == [[9], [5]]
+
+
 def test_an_encoder_and_a_decoder_have_tokens_of_their_own(tmp_path):
     transformers = pytest.importorskip("transformers")
     sizes = {"d_model": 16, "d_kv": 8, "d_ff": 24, "num_layers": 1, "num_heads": 2}

@@ -1,0 +1,30 @@
+"""What recording has to know about vLLM and SGLang."""
+
+import os
+import sys
+from types import FrameType
+
+import torch
+
+# Under these functions each runs its model on thousands of made-up tokens, to size its memory and to warm up.
+WARM_UPS = {
+    "vllm": ("determine_available_memory", "compile_or_warm_up_model", "_dummy_run"),
+    "sglang": ("_dummy_run",),
+}
+
+
+def is_warming_up() -> bool:
+    """Not while a CUDA graph is captured: its trace points are for the requests that replay it."""
+    frame: FrameType | None = sys._getframe() if any(package in sys.modules for package in WARM_UPS) else None
+    while frame is not None:
+        package = str(frame.f_globals.get("__name__")).partition(".")[0]
+        if frame.f_code.co_name in WARM_UPS.get(package, ()):
+            return not (torch.cuda.is_initialized() and torch.cuda.is_current_stream_capturing())  # type: ignore[no-untyped-call]
+        frame = frame.f_back
+    return False
+
+
+def disable_compile_cache() -> None:
+    """vLLM's key for a compiled model does not show trace points. It would load a graph without them, or leave one with
+    them for the next plain run."""
+    os.environ["VLLM_DISABLE_COMPILE_CACHE"] = "1"

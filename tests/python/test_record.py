@@ -1,0 +1,107 @@
+"""`kernelscope record` on Python programs that know nothing of it. Each start of PyTorch costs seconds."""
+
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+ks = pytest.importorskip("kernelscope", reason="build with -DKERNELSCOPE_PYTHON=ON")
+torch = pytest.importorskip("torch")
+pytestmark = pytest.mark.filterwarnings("ignore:.*(cut short|other processes)")
+PROGRAMS = Path(__file__).parent / "programs"
+
+
+def with_path(*folders):
+    return os.environ | {"PYTHONPATH": os.pathsep.join(map(str, folders))}
+
+
+def test_a_program_without_torch_has_its_own_sitecustomize_and_nothing_more(tmp_path, kernelscope):
+    (tmp_path / "sitecustomize.py").write_text("MINE = True")
+    command = [sys.executable, "-c", "import sys, sitecustomize as s; print(s.MINE, sys.path, sorted(sys.modules))"]
+    plain = subprocess.run(command, env=with_path(tmp_path), capture_output=True, text=True)
+    result = kernelscope("record", tmp_path / "run", "--", *command, env=with_path(tmp_path))
+    assert result.stdout == plain.stdout and plain.stdout.startswith("True")
+    assert result.returncode == 2 and "nothing was recorded" in result.stderr
+
+
+def test_another_version_of_the_package_is_named_as_the_reason(tmp_path, kernelscope):
+    for package in ("torch", "kernelscope"):
+        (tmp_path / package).mkdir()
+        (tmp_path / package / "__init__.py").touch()
+    command = [sys.executable, "-c", "import torch; print('ran')"]
+    result = kernelscope("record", tmp_path / "run", "--", *command, env=with_path(tmp_path))
+    assert (result.returncode, result.stdout) == (2, "ran\n")
+    assert f"{sys.executable} has no kernelscope package that can record" in result.stderr
+
+
+@pytest.fixture(scope="module")
+def workers(tmp_path_factory, kernelscope):
+    """The interpreter has no package, only an empty folder of its name, so the hook brings its own."""
+    folder = tmp_path_factory.mktemp("workers")
+    (folder / "kernelscope").mkdir()
+    command = [sys.executable, PROGRAMS / "workers.py"]
+    result = kernelscope("record", folder / "run", "--", *command, env=with_path(folder))
+    assert result.returncode == 0, result.stderr
+    return folder / "run", json.loads(result.stdout), result.stderr
+
+
+@pytest.mark.parametrize(("rank", "how"), list(enumerate(["main", "fork", "spawn", "pool", "killed"])))
+def test_each_process_has_all_its_tensors_and_its_plain_result(workers, rank, how):
+    folder, results, _ = workers
+    trace = ks.load(folder / f"rank{rank}")
+    assert list(trace)[:5] == ["input", "0", "1", "2", "output"]
+    torch.manual_seed(0)
+    model = torch.nn.Sequential(torch.nn.Linear(8, 8), torch.nn.Dropout(), torch.nn.LayerNorm(8))
+    assert trace["output"].tolist() == results[how] == model(torch.full((2, 8), float(rank))).tolist()
+    assert json.loads(trace.attributes_of("2")["inputs"]) == ["1"]
+    assert bool(trace.warnings) == (how == "killed"), trace.warnings
+
+
+def test_a_loss_goes_by_its_class_in_the_step_of_the_model(workers):
+    trace = ks.load(workers[0] / "rank0")
+    assert json.loads(trace.attributes_of("MSELoss:input")["inputs"]) == ["output"]
+    assert trace.attributes_of("MSELoss:output")["step"] == "0"
+
+
+def test_torchrun(tmp_path, kernelscope):
+    launch = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=2", "--standalone"]
+    command = [*launch, "--local-addr=127.0.0.1", PROGRAMS / "data_parallel.py", tmp_path]
+    result = kernelscope("record", tmp_path / "run", "--", *command)
+    assert result.returncode == 0 and "recorded 16 tensors in 2 steps of 2 ranks" in result.stderr, result.stderr
+    trace = ks.load(tmp_path / "run")
+    assert not trace.warnings
+    for rank in range(2):
+        assert trace[f"rank{rank}/1#2"].tolist() == json.loads((tmp_path / f"{rank}.json").read_text())
+
+
+def test_processes_with_one_rank_are_kept_apart_and_overwritten_together(tmp_path, kernelscope):
+    program = "import kernelscope as ks, numpy; ks.record('x', numpy.ones(1))"
+    twice = ["sh", "-c", 'export RANK=0 WORLD_SIZE=1; "$0" -c "$1"; "$0" -c "$1"', sys.executable, program]
+    assert "other processes of the same command are in" in kernelscope("record", tmp_path, "--", *twice).stderr
+    assert list(ks.load(tmp_path)) == list(ks.load(tmp_path / "group2")) == ["x"]
+    assert kernelscope("record", tmp_path, "--overwrite", "--", sys.executable, "-c", program).returncode == 0
+    assert [entry.name for entry in tmp_path.iterdir()] == ["rank0"]
+
+
+@pytest.fixture(scope="module")
+def servers(tmp_path_factory, kernelscope):
+    folder = tmp_path_factory.mktemp("servers")
+    result = kernelscope("record", folder, "--", sys.executable, PROGRAMS / "servers.py")
+    assert result.returncode == 0, result.stderr
+    return folder
+
+
+@pytest.mark.parametrize("rank", [1, 2, 3], ids=["called", "by forward", "compiled"])
+def test_a_server_has_the_positions_of_its_requests_and_no_warm_up(servers, rank):
+    trace = ks.load(servers / f"rank{rank}")
+    names = [name for name in trace if name.startswith("model.up")]
+    assert [trace.attributes_of(name)["step"] for name in names] == ["0", "1", "2"]
+    positions = [trace[trace.attributes_of(name)["positions"]].tolist() for name in names[:2]]
+    assert positions == [[0, 1, 2, 0, 1], [3, 2]]
+    assert "positions" not in trace.attributes_of(names[2])
+    assert trace["input:input_ids"].tolist() == [5, 6, 7, 8, 9] and trace.attributes_of("head#2")["step"] == "1"
+    np.testing.assert_allclose(trace["model.up"], ks.load(servers / "rank1")["model.up"], atol=1e-6)

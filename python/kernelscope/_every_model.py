@@ -68,7 +68,7 @@ def join_direct_call(model: ModelRecorder) -> None:
         if root is not None and root.is_root and root.model is model and is_forward:
             note(
                 f"the program calls {root.op}.forward directly, so its modules are recorded, but not its own output, "
-                "operators and floating-point inputs"
+                "operators and inputs other than integers"
             )
             root.join(frame)
             return

@@ -101,14 +101,16 @@ class ModuleRecorder:
         self.model.begin(step, self.source, is_outermost)
 
     def join(self, frame: FrameType) -> None:
-        """Begins the step of a call of `forward` that is under way. Its floats may no longer be what it was given."""
+        """Begins the step of a call of `forward` that is under way. Only its tensors of integers are taken for inputs,
+        as it may have changed the others."""
         if frame is self.model.tokens.joined_call:
             return
         named = {name: frame.f_locals.get(name) for name in self.parameters}
         with torch._C.DisableTorchFunction():
             for name, value in named.items():
-                if not all(is_integral(tensor) for _, tensor in tensors_in(name, value)):
-                    named[name] = None
+                if tensors_in(name, value) and not is_integral(value):
+                    # A container may be a cache, so it stays as an object that cannot be looked into.
+                    named[name] = None if isinstance(value, torch.Tensor) else object()
             self.begin(named, len(named), True)
         self.model.tokens.joined_call = frame
 
@@ -169,7 +171,8 @@ class ModuleRecorder:
         results: list[torch.Tensor],
         caller: FrameType,
     ) -> None:
-        """Leaves out what is computed from weights, constants and integers alone."""
+        """Leaves out what is computed from weights, constants and integers alone. So too a statistic of each row, as in
+        a norm: one value has the whole error of the row's largest element, so right runs differ widely in it."""
         if not results or not any(tensor.is_floating_point() or tensor.is_complex() for tensor in read):
             return
         forward = getattr(innermost(module.forward), "__code__", None)
@@ -178,7 +181,8 @@ class ModuleRecorder:
         flow = self.model.follower.watcher.flow
         for each, tensor in tensors_in(name, results):
             origin = flow.origin_of(tensor)
-            if (origin.inputs or not origin.known) and tensor.dtype != torch.bool:
+            is_statistic = not tensor.is_nested and tensor.ndim > 1 and tensor.shape[-1] == 1
+            if (origin.inputs or not origin.known) and tensor.dtype != torch.bool and not is_statistic:
                 precision = precision_of(tensor, uses_tf32(module))
                 self.model.record(each, tensor, operator.name, source, precision, origin, self.in_encoder)
 

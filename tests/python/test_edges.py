@@ -345,6 +345,9 @@ def test_operators_have_the_same_names_in_any_dtype_and_mode(tmp_path):
     operators = [name.removeprefix(rotation) for name in names if name.startswith(rotation)]
     assert operators == ["mul", "neg", "cat", "mul_2", "add", "mul_3", "neg_2", "cat_2", "mul_4", "add_2"]
     assert listed(tmp_path / "run", "inputs")[rotation + "add"] == [rotation + "mul", rotation + "mul_2"]
+    assert [name for name in names if name.startswith("model.norm:")] == [
+        f"model.norm:{op}" for op in ("pow", "mul", "mul_2")
+    ]
     report = ks.diff(tmp_path / "reference", tmp_path / "run")
     assert report.ok, report
 

@@ -15,6 +15,14 @@ pytestmark = pytest.mark.filterwarnings("ignore:.*(cut short|other processes)")
 PROGRAMS = Path(__file__).parent / "programs"
 
 
+@pytest.fixture(autouse=True)
+def bytecode(tmp_path_factory, monkeypatch):
+    """Where PyTorch was installed without it, each start would compile for three times as long as it runs."""
+    if not Path(torch.__cached__).exists():
+        monkeypatch.delenv("PYTHONDONTWRITEBYTECODE", raising=False)
+        monkeypatch.setenv("PYTHONPYCACHEPREFIX", str(tmp_path_factory.getbasetemp() / "bytecode"))
+
+
 def with_path(*folders):
     return os.environ | {"PYTHONPATH": os.pathsep.join(map(str, folders))}
 
@@ -38,33 +46,22 @@ def test_another_version_of_the_package_is_named_as_the_reason(tmp_path, kernels
     assert f"{sys.executable} has no kernelscope package that can record" in result.stderr
 
 
-@pytest.fixture(scope="module")
-def workers(tmp_path_factory, kernelscope):
-    """The interpreter has no package, only an empty folder of its name, so the hook brings its own."""
-    folder = tmp_path_factory.mktemp("workers")
-    (folder / "kernelscope").mkdir()
+def test_each_worker_has_all_its_tensors_and_its_plain_result(tmp_path, kernelscope):
+    # The interpreter has no package, only an empty folder of its name, so the hook brings its own.
+    (tmp_path / "kernelscope").mkdir()
     command = [sys.executable, PROGRAMS / "workers.py"]
-    result = kernelscope("record", folder / "run", "--", *command, env=with_path(folder))
+    result = kernelscope("record", tmp_path / "run", "--", *command, env=with_path(tmp_path))
     assert result.returncode == 0, result.stderr
-    return folder / "run", json.loads(result.stdout), result.stderr
-
-
-@pytest.mark.parametrize(("rank", "how"), list(enumerate(["main", "fork", "spawn", "pool", "killed"])))
-def test_each_process_has_all_its_tensors_and_its_plain_result(workers, rank, how):
-    folder, results, _ = workers
-    trace = ks.load(folder / f"rank{rank}")
-    assert list(trace)[:5] == ["input", "0", "1", "2", "output"]
-    torch.manual_seed(0)
-    model = torch.nn.Sequential(torch.nn.Linear(8, 8), torch.nn.Dropout(), torch.nn.LayerNorm(8))
-    assert trace["output"].tolist() == results[how] == model(torch.full((2, 8), float(rank))).tolist()
-    assert json.loads(trace.attributes_of("2")["inputs"]) == ["1"]
-    assert bool(trace.warnings) == (how == "killed"), trace.warnings
-
-
-def test_a_loss_goes_by_its_class_in_the_step_of_the_model(workers):
-    trace = ks.load(workers[0] / "rank0")
-    assert json.loads(trace.attributes_of("MSELoss:input")["inputs"]) == ["output"]
-    assert trace.attributes_of("MSELoss:output")["step"] == "0"
+    for rank, how in enumerate(["main", "fork", "spawn", "pool", "killed"]):
+        trace = ks.load(tmp_path / "run" / f"rank{rank}")
+        assert list(trace)[:5] == ["input", "0", "1", "2", "output"] and list(trace)[-1] == "MSELoss:output", how
+        torch.manual_seed(0)
+        model = torch.nn.Sequential(torch.nn.Linear(8, 8), torch.nn.Dropout(), torch.nn.LayerNorm(8))
+        plain = model(torch.full((2, 8), float(rank))).tolist()
+        assert trace["output"].tolist() == json.loads(result.stdout)[how] == plain
+        assert json.loads(trace.attributes_of("MSELoss:input")["inputs"]) == ["output"]
+        assert trace.attributes_of("MSELoss:output")["step"] == "0"
+        assert bool(trace.warnings) == (how == "killed"), trace.warnings
 
 
 def test_torchrun(tmp_path, kernelscope):
@@ -87,21 +84,14 @@ def test_processes_with_one_rank_are_kept_apart_and_overwritten_together(tmp_pat
     assert [entry.name for entry in tmp_path.iterdir()] == ["rank0"]
 
 
-@pytest.fixture(scope="module")
-def servers(tmp_path_factory, kernelscope):
-    folder = tmp_path_factory.mktemp("servers")
-    result = kernelscope("record", folder, "--", sys.executable, PROGRAMS / "servers.py")
-    assert result.returncode == 0, result.stderr
-    return folder
-
-
-@pytest.mark.parametrize("rank", [1, 2, 3], ids=["called", "by forward", "compiled"])
-def test_a_server_has_the_positions_of_its_requests_and_no_warm_up(servers, rank):
-    trace = ks.load(servers / f"rank{rank}")
-    names = [name for name in trace if name.startswith("model.up")]
-    assert [trace.attributes_of(name)["step"] for name in names] == ["0", "1", "2"]
-    positions = [trace[trace.attributes_of(name)["positions"]].tolist() for name in names[:2]]
-    assert positions == [[0, 1, 2, 0, 1], [3, 2]]
-    assert "positions" not in trace.attributes_of(names[2])
-    assert trace["input:input_ids"].tolist() == [5, 6, 7, 8, 9] and trace.attributes_of("head#2")["step"] == "1"
-    np.testing.assert_allclose(trace["model.up"], ks.load(servers / "rank1")["model.up"], atol=1e-6)
+def test_a_server_has_the_positions_of_its_requests_and_no_warm_up(tmp_path, kernelscope):
+    result = kernelscope("record", tmp_path, "--", sys.executable, PROGRAMS / "servers.py")
+    assert result.returncode == 0 and "calls Model.forward directly" in result.stderr, result.stderr
+    for rank, how in enumerate(["called", "by forward", "compiled"], 1):
+        trace = ks.load(tmp_path / f"rank{rank}")
+        names = [name for name in trace if name.startswith("model.up")]
+        assert [trace.attributes_of(name)["step"] for name in names] == ["0", "1", "2"], how
+        positions = [trace[trace.attributes_of(name)["positions"]].tolist() for name in names[:2]]
+        assert positions == [[0, 1, 2, 0, 1], [3, 2]] and "positions" not in trace.attributes_of(names[2]), how
+        assert trace["input:input_ids"].tolist() == [5, 6, 7, 8, 9] and trace.attributes_of("head#2")["step"] == "1"
+        np.testing.assert_allclose(trace["model.up"], ks.load(tmp_path / "rank1")["model.up"], atol=1e-6)

@@ -8,6 +8,7 @@ import subprocess
 
 import numpy as np
 import pytest
+from safetensors.numpy import save_file
 
 PROBE = """
 const found = {title: document.querySelector('h1').textContent, injected: document.querySelectorAll('img, u').length};
@@ -36,6 +37,15 @@ found.rows = rows.map(row => [...row.children].map(cell => cell.textContent));
 const nameAt = point => rows.find(row => row.getBoundingClientRect().bottom > top + point.y).firstChild.textContent;
 found.edges = [...document.querySelectorAll('.path path')].map(
     edge => [0, edge.getTotalLength()].map(length => nameAt(edge.getPointAtLength(length))));
+"""
+
+LIST_PROBE = """
+const links = [...document.querySelectorAll('#wrong a')], last = document.querySelector('.suspect:last-child details');
+const found = {listed: links.map(link => link.textContent)};
+links.at(-1).click();
+last.dispatchEvent(new Event('toggle'));
+found.opened = [...document.querySelectorAll('.suspect details[open] h2')].map(title => title.textContent);
+found.last = last.textContent;
 """
 
 MARKUP = "</script><img src=x><u>&amp;<!--"
@@ -129,3 +139,22 @@ def test_the_page_draws_the_path_back_to_the_last_good_tensors(kernelscope, fuse
         ["norm", "RMS_NORM", "", "ok, error 0"],
     ]
     assert sorted(found["edges"]) == [["gelu", "up"], ["sum", "gelu"], ["sum", "x"], ["up", "norm"]]
+
+
+def test_every_wrong_weight_is_named(kernelscope, rng, tmp_path, browse):
+    reference = {f"layers.{i}.weight": rng.normal(size=(16, 32)).astype(np.float32) for i in range(60)}
+    wrong = list(reference)[10:]
+    run = reference | {name: 2 * reference[name] for name in wrong}
+    for side, weights in [("reference", reference), ("run", run)]:
+        (tmp_path / side).mkdir()
+        (tmp_path / side / "config.json").write_text('{"model_type": "any"}')
+        save_file(weights, tmp_path / side / "model.safetensors")
+    text = kernelscope("diff", "reference", "run", "--html", "page.html", cwd=tmp_path).stdout
+    assert re.findall(r"^FAULT at (\S+)", text, re.M) + re.findall(r"^  (layers\S+): scaled$", text, re.M) == wrong[:45]
+    assert "  and 5 more: see --json or --html\n\n50 of 60 tensors are wrong." in text
+    assert "last good" not in text
+
+    found = browse(tmp_path / "page.html", LIST_PROBE)
+    assert found["listed"] == wrong
+    assert found["opened"] == [f"Fault: {name} (scaled)" for name in [*wrong[:10], wrong[-1]]]
+    assert "The run is the reference times 2" in found["last"]

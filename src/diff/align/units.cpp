@@ -155,8 +155,14 @@ std::vector<unit> cut_into_ranks(std::vector<unit> units) {
       const auto only = [](const piece& all, std::size_t index) {
         return piece{all.side, all.source, {all.copies[index]}, index};
       };
-      unit& own = result.emplace_back(unit{only(one.reference, counterparts[copy]), only(one.run, copy), one.origin,
-                                           one.layout, one.guessed, one.misfit, {}, one.picks_rows});
+      unit& own = result.emplace_back(unit{only(one.reference, counterparts[copy]),
+                                           only(one.run, copy),
+                                           one.origin,
+                                           one.layout,
+                                           one.guessed,
+                                           one.misfit,
+                                           {},
+                                           one.picks_rows});
       add_layout(own.layout, "rank by rank");
       if (copy + 1 == counterparts.size())
         std::ranges::set_difference(one.reference.ranks(), one.run.ranks(), std::back_inserter(own.lacking_ranks));

@@ -89,7 +89,9 @@ std::optional<indices> tokens_at(const indices& row, const std::vector<std::int6
   if (earliest.size() < wanted.size()) return std::nullopt;
   std::size_t left = wanted.size();
   for (auto index = row.rbegin(); left > 0; ++index) {
-    if (stated[*index] == wanted[left - 1] && earliest[--left] != *index) return std::nullopt;
+    if (stated[*index] != wanted[left - 1]) continue;
+    --left;
+    if (earliest[left] != *index) return std::nullopt;
   }
   return earliest;
 }

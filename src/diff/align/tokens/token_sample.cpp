@@ -22,7 +22,7 @@ indices keys_of(const token_rows& side, const trace_point& point) {
   return keys;
 }
 
-/// The run's first tokens. A first pass that both sides had is taken whole, so that tensors without rows fit the others.
+/// The run's first tokens. A first pass that both sides had is taken whole, so that tensors without rows fit.
 std::vector<bool> first_tokens(const token_table& run, const std::vector<std::optional<std::size_t>>& twins,
                                std::size_t key_bound) {
   std::vector<bool> chosen(key_bound);

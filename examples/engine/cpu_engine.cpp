@@ -19,7 +19,8 @@ struct activation {
   T& operator()(int row, int column) { return values[row * columns + column]; }
   float operator()(int row, int column) const { return values[row * columns + column]; }
   std::vector<float> row(int index) const { return {&values[index * columns], &values[index * columns] + columns}; }
-  ks::tensor_view view() const { return ks::view(values.data(), {prompt_length, columns}).named({"token", "channel"}); }
+  /// Writable, so that under KERNELSCOPE_FOLLOW the engine goes on with the values of the run that it follows.
+  ks::tensor_view view() { return ks::view(values.data(), {prompt_length, columns}).named({"token", "channel"}); }
 
   int columns;
   std::vector<T> values;
@@ -111,7 +112,7 @@ class cpu_engine : public engine {
     activation<T> x = embed<T>(weights_, prompt);
     KS_TRACE("embedding", x.view());
     for (int layer = 0; layer < layer_count; ++layer) x = run_layer(layer, x);
-    const activation<T> logits = linear(rms_norm(x), weights_.head);
+    activation<T> logits = linear(rms_norm(x), weights_.head);
     KS_TRACE("logits", logits.view());
     return logits.row(prompt_length - 1);
   }
@@ -125,18 +126,18 @@ class cpu_engine : public engine {
     const auto& weights = weights_.layers[layer];
     const auto name = [&](const char* tensor) { return "layers." + std::to_string(layer) + "." + tensor; };
 
-    const activation<T> normed = rms_norm(x);
+    activation<T> normed = rms_norm(x);
     KS_TRACE(name("norm"), normed.view());
-    const activation<T> q = linear(normed, weights.q), k = linear(normed, weights.k), v = linear(normed, weights.v);
+    activation<T> q = linear(normed, weights.q), k = linear(normed, weights.k), v = linear(normed, weights.v);
     KS_TRACE(name("q"), q.view());
     KS_TRACE(name("k"), k.view());
     KS_TRACE(name("v"), v.view());
-    const activation<T> attention = attend(q, k, v, attention_tiles(layer, options_));
+    activation<T> attention = attend(q, k, v, attention_tiles(layer, options_));
     KS_TRACE(name("attention"), attention.view());
     x = add(x, linear(attention, weights.out));
     KS_TRACE(name("residual"), x.view());
 
-    const activation<T> hidden = silu(linear(rms_norm(x), weights.up));
+    activation<T> hidden = silu(linear(rms_norm(x), weights.up));
     KS_TRACE(name("hidden"), hidden.view());
     x = add(x, linear(hidden, weights.down));
     KS_TRACE(name("output"), x.view());

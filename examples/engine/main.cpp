@@ -3,6 +3,10 @@
 //   KERNELSCOPE_TRACE=reference example_engine --cpu --precision f32
 //   KERNELSCOPE_TRACE=run example_engine --bug
 //   kernelscope diff reference run
+//
+// Or, to judge each step on its own inputs:
+//
+//   KERNELSCOPE_FOLLOW=run example_engine --cpu --precision f32
 
 #include <algorithm>
 #include <cstdio>

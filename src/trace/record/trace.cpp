@@ -8,6 +8,7 @@
 #include "core/environment.hpp"
 #include "core/format.hpp"
 #include "trace/record/crash_guard.hpp"
+#include "trace/record/follower.hpp"
 #include "trace/record/rank_folder.hpp"
 #include "trace/record/session.hpp"
 
@@ -95,7 +96,18 @@ std::shared_ptr<session> start(const std::string& folder, const trace_options& o
   return state()->active;
 }
 
+/// Null unless KERNELSCOPE_FOLLOW names a run. A forked child does not follow it.
+recording::follower* follower() {
+  static const pid_t process = getpid();
+  static recording::follower* const started = [] {
+    const std::string run(environment_value("KERNELSCOPE_FOLLOW"));
+    return run.empty() ? nullptr : &recording::start_following(run);
+  }();
+  return started != nullptr && process == getpid() ? started : nullptr;
+}
+
 std::shared_ptr<session> recording_session() {
+  const bool follows = follower() != nullptr;
   process_state& process = *state();
   const std::lock_guard lock(process.mutex);
   if (!process.active && std::exchange(process.owes_fork_notice, false)) {
@@ -110,23 +122,25 @@ std::shared_ptr<session> recording_session() {
     }
   }
   if (process.active && process.active->is_recording()) return process.active;
-  detail::may_be_tracing = false;
+  detail::may_be_tracing = follows;
   return nullptr;
 }
 
 }  // namespace
 
-bool detail::is_tracing() { return recording_session() != nullptr; }
+bool detail::is_tracing() { return recording_session() != nullptr || follower() != nullptr; }
 
 void trace(std::string_view name, const tensor_view& tensor, stream on, const trace_details& details,
            source_line where) {
   if (!detail::may_be_tracing) return;
   if (const std::shared_ptr<session> active = recording_session()) active->add(name, tensor, on, details, where);
+  if (recording::follower* const following = follower()) following->add(name, tensor, details, where);
 }
 
 void trace_step(stream on) {
   if (!detail::may_be_tracing) return;
   if (const std::shared_ptr<session> active = recording_session()) active->begin_step(on);
+  if (recording::follower* const following = follower()) following->begin_step();
 }
 
 tracer::tracer(const std::string& folder, const trace_options& options) {

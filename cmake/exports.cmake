@@ -11,7 +11,7 @@ set(KERNELSCOPE_PUBLIC_NAMES
   trace_step tracer
   detail::is_tracing detail::level_is_on detail::may_be_tracing detail::print_level detail::print_point
   detail::synchronize
-  detail::counterparts detail::step_checker
+  detail::compared_weights detail::counterparts detail::step_checker
 )
 
 # Sets `result` to how the symbols of a name in namespace kernelscope begin. A mangled word starts with its length, so

@@ -1,10 +1,12 @@
-"""An assertion that takes the place of `torch.testing.assert_close`."""
+"""Assertions: one that takes the place of `torch.testing.assert_close`, and one for a fault that was saved."""
 
 from collections.abc import Callable
 
 from . import _assertion
+from ._load import Path
+from ._replay_saved import remaining_fault
 
-__all__ = ["assert_close"]
+__all__ = ["assert_close", "assert_fixed"]
 
 
 def assert_close(
@@ -39,3 +41,13 @@ def assert_close(
         _assertion.check(actual, expected, _assertion.Checks(rtol, atol, bool(equal_nan), *flags))
     except _assertion.Mismatch as mismatch:
         raise AssertionError(msg(str(mismatch)) if callable(msg) else str(mismatch) if msg is None else msg) from None
+
+
+def assert_fixed(folder: Path, output: object) -> None:
+    """Raises AssertionError unless `output` is right for the fault that `kernelscope replay --save` wrote to `folder`.
+
+    It is the operation's output for the saved inputs, as an array or a file. For a wrong weight it is the model's file.
+    """
+    __tracebackhide__ = True
+    if fault := remaining_fault(folder, output):
+        raise AssertionError(fault)

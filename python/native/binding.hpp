@@ -27,6 +27,7 @@ namespace nb = nanobind;
 void bind_files(nb::module_& module);
 void bind_machine(nb::module_& module);
 void bind_replay(nb::module_& module);
+void bind_weights(nb::module_& module);
 
 nb::object report_fields(const diff_report& report);
 

@@ -204,4 +204,5 @@ NB_MODULE(_core, module) {
   bind_files(module);
   bind_machine(module);
   bind_replay(module);
+  bind_weights(module);
 }

@@ -28,7 +28,7 @@ PUBLIC_HEADERS = {
     "io": "load save",
     "trace": "trace",
     "diff": "diff",
-    "replay": "replay",
+    "replay": "replay replay_weights",
     "cli": "kernelscope testing",
 }
 

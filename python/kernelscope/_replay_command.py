@@ -1,0 +1,152 @@
+"""`kernelscope replay REFERENCE RUN`."""
+
+import argparse
+import contextlib
+import dataclasses
+import functools
+import os
+import pathlib
+import sys
+import time
+import traceback
+import warnings
+
+from ._core import Error, printable
+from ._diff import Report
+from ._load import load
+
+FAULT, TROUBLE = 1, 2
+# Without a terminal, progress goes to a log, which should not fill up with it.
+SECONDS_BETWEEN_LINES = 20
+LONGEST_PROGRESS = 78
+
+
+def parser() -> argparse.ArgumentParser:
+    result = argparse.ArgumentParser(
+        prog="kernelscope replay",
+        description="Judge each operation of a run on its own inputs, against a PyTorch model.",
+        epilog="Exit status: 0 no fault, 1 a fault, 2 trouble.",
+        allow_abbrev=False,
+    )
+    add = result.add_argument
+    add(
+        "reference",
+        metavar="REFERENCE",
+        help="a Hugging Face name or folder, or FILE.py:FUNCTION that returns a module",
+    )
+    add("run", metavar="RUN", help="the trace to check, which holds the inputs too")
+    add("--weights", metavar="FILE", help="the run's weights, if they are not where its trace says")
+    add(
+        "--precision",
+        metavar="[GLOB=]FORMAT",
+        action="append",
+        default=[],
+        help="a format that the trace does not show",
+    )
+    add("--json", action="store_true", help="print one JSON object")
+    add("--html", metavar="FILE", help="also write the report as one page that works offline")
+    add("--save", metavar="FOLDER", help="write each fault's tensors there, with a script that checks a fix")
+    add("--map", metavar="FILE", help="rules that pair the run's names with the reference's")
+    add("--require-decided", action="store_true", help="fail on an undecided verdict too")
+    add("--trust-remote-code", action="store_true", help="run the code that comes with a Hugging Face model")
+    return result
+
+
+class Progress:
+    def __init__(self) -> None:
+        self.on_terminal = sys.stderr.isatty()
+        self.last_line = time.monotonic()
+
+    def show(self, text: str) -> None:
+        if self.on_terminal:
+            print(f"\r\033[K{printable(text)[:LONGEST_PROGRESS]}", end="", file=sys.stderr, flush=True)
+        elif text and time.monotonic() - self.last_line > SECONDS_BETWEEN_LINES:
+            self.last_line = time.monotonic()
+            print(f"kernelscope: {printable(text)}", file=sys.stderr, flush=True)
+
+
+def refuse_bad_outputs(given: argparse.Namespace) -> None:
+    """Before the slow part. A slip of the shell must not cost an input."""
+    for flag in ("weights", "html", "save", "map"):
+        if getattr(given, flag) == "":
+            raise Error(f"--{flag}: the path is empty")
+    if given.html and os.path.exists(given.html):
+        for path in (given.reference.rpartition(":")[0], given.run, given.weights, given.map):
+            if path and os.path.exists(path) and os.path.samefile(given.html, path):
+                raise Error(f"--html: {path} is an input")
+    if given.save and os.path.exists(given.save) and (not os.path.isdir(given.save) or os.listdir(given.save)):
+        raise Error(f"--save: {given.save} exists, and is not an empty folder")
+
+
+def replayed(given: argparse.Namespace, progress: Progress) -> Report:
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")  # The report has them.
+        trace = load(given.run)
+    progress.show("loading the reference")
+    from ._replay import replay_with
+    from ._replay_inputs import inputs_of
+    from ._replay_reference import load_reference
+    from ._replay_seams import Options
+    from ._replay_weights import run_weights
+
+    if given.save:
+        from ._replay_save import save_faults
+
+    rules = (rule.rpartition("=") for rule in given.precision)
+    precision = {glob or "*": name for glob, _, name in rules} or None
+    reference = load_reference(given.reference, given.trust_remote_code)
+    args, kwargs, others = inputs_of(trace, reference)
+    progress.show("comparing the weights")
+    weights = run_weights(reference, given.run, given.weights, precision)
+    if others:
+        text = f"The trace has {others + 1} different inputs, and one was replayed."
+        weights = dataclasses.replace(weights, notes=[*weights.notes, ("unchecked", "", text, "record one at a time")])
+    options = Options(
+        precision=precision,
+        map=given.map,
+        require_decided=given.require_decided,
+        reference_name=given.reference,
+        weights=lambda *_: weights,
+        on_step=lambda step: progress.show(f"replaying step {step.position + 1}: {step.name}"),
+    )
+    progress.show("pairing the run with the reference")
+    replay = functools.partial(replay_with, reference, given.run, args, kwargs)
+    report = replay(options)
+    if given.save:
+        progress.show("saving the faults")
+        save_faults(
+            pathlib.Path(given.save), report, reference, lambda keep: replay(dataclasses.replace(options, on_step=keep))
+        )
+    return report
+
+
+def complain(text: str) -> int:
+    print(f"kernelscope: {printable(text)}", file=sys.stderr)
+    return TROUBLE
+
+
+def main(words: list[str]) -> int:
+    given = parser().parse_args(words)
+    progress = Progress()
+    try:
+        refuse_bad_outputs(given)
+        # Whatever the model prints is no part of the report.
+        with contextlib.ExitStack() as stack:
+            stack.callback(progress.show, "")
+            stack.enter_context(contextlib.redirect_stdout(sys.stderr))
+            report = replayed(given, progress)
+        print(report.to_json() if given.json else report, flush=True)
+        if given.html:
+            pathlib.Path(given.html).write_text(report.to_html(), encoding="utf-8")
+    except (Error, OSError) as error:
+        return complain(str(error))
+    except (Exception, SystemExit) as error:  # Python's own status for these would read as a verdict.
+        if isinstance(error, ModuleNotFoundError) and error.name in ("torch", "transformers", "safetensors"):
+            return complain(f"replay needs {error.name}: {sys.executable} -m pip install {error.name}")
+        traceback.print_exc()
+        return complain("replay: there is no verdict, because of the error above")
+    return 0 if report.ok else FAULT
+
+
+if __name__ == "__main__":
+    sys.exit(main(sys.argv[1:]))

@@ -113,7 +113,7 @@ def replace_call() -> None:
         recorder.after(self, arguments, output)
         return output
 
-    torch.nn.Module.__call__ = call
+    torch.nn.Module.__call__ = call  # type: ignore[method-assign]
 
 
 def adapt_to_compiler() -> None:

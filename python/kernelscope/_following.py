@@ -100,7 +100,7 @@ class Watcher(TorchFunctionMode):
             self.__enter__()  # type: ignore[no-untyped-call]
             self.is_on = True
         elif not wanted and self.is_on and _get_current_function_mode() is self:  # type: ignore[no-untyped-call]
-            self.__exit__(None, None, None)  # type: ignore[no-untyped-call]
+            self.__exit__(None, None, None)
             self.is_on = False
         if not self.calls:
             self.flow.weights.clear()

@@ -37,13 +37,13 @@ def is_worth_recording(node: Node, array: Array) -> bool:
     return array.size > 1 or (node.kind is Kind.VALUES and array.ndim > 1)
 
 
-def token_names(feed: Mapping[str, Array], array: Array) -> dict[str, str]:
-    """The mask and the positions, for an array that starts with the batch and the tokens."""
+def with_tokens(lineage: Lineage, feed: Mapping[str, Array], array: Array) -> Lineage:
+    """Adds the mask and the positions, for an array that starts with the batch and the tokens."""
     shape = feed[TOKENS].shape if TOKENS in feed else ()
     if len(shape) != 2 or array.shape[:2] != shape or (array.ndim == 2 and is_floating(array)):
-        return {}
-    described = {"mask": MASK, "positions": POSITIONS}
-    return {key: f"input:{name}" for key, name in described.items() if name in feed and feed[name].ndim == 2}
+        return lineage
+    mask, positions = (f"input:{name}" if name in feed and feed[name].ndim == 2 else "" for name in (MASK, POSITIONS))
+    return lineage._replace(mask=mask, positions=positions)
 
 
 def checked_feed(graph: Any, inputs: Mapping[str, object]) -> dict[str, Array]:
@@ -61,8 +61,9 @@ def checked_feed(graph: Any, inputs: Mapping[str, object]) -> dict[str, Array]:
 
 def record_inputs(feed: Mapping[str, Array], model_path: str) -> None:
     for index, (name, array) in enumerate(feed.items()):
-        tokens = {} if name == MASK else token_names(feed, array)
-        lineage = Lineage("input", model=model_path if index == 0 else "")._replace(**tokens)
+        lineage = Lineage("input", model=model_path if index == 0 else "")
+        if name != MASK:
+            lineage = with_tokens(lineage, feed, array)
         record_now(f"input:{name}", array, NO_SOURCE, lineage=lineage)
 
 
@@ -81,7 +82,7 @@ def record_nodes(
                 continue
             lineage = Lineage(node.op, [(each, 0) for each in inputs], list(weights))
             precision = "tf32" if uses_tf32 and array.dtype == np.float32 else ""
-            record_now(name, array, NO_SOURCE, None, None, precision, lineage._replace(**token_names(feed, array)))
+            record_now(name, array, NO_SOURCE, None, None, precision, with_tokens(lineage, feed, array))
             origins[name] = origins[name.removesuffix(DEQUANTISED)] = Origin({name: None}, {})
 
 

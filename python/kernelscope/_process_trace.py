@@ -1,6 +1,7 @@
 """The part of a trace that one Python process writes under `kernelscope record`."""
 
 import atexit
+import contextlib
 import functools
 import glob
 import os
@@ -46,10 +47,20 @@ def is_recording(process: int) -> bool:
     """A recorder keeps its rank's folder open."""
     trace = os.path.join(os.path.realpath(os.environ.get("KERNELSCOPE_TRACE", "")), "")
     files = (os.path.realpath(descriptor) for descriptor in glob.glob(f"/proc/{process}/fd/*"))
-    try:
-        return any(file.startswith(trace) and os.path.isdir(file) for file in files)
-    except OSError:  # It has ended meanwhile.
-        return False
+    return any(file.startswith(trace) and os.path.isdir(file) for file in files)
+
+
+def has_handler(process: int, number: int) -> bool:
+    with open(f"/proc/{process}/status", "rb") as status:
+        return any(line.startswith(b"SigCgt:") and int(line.split()[1], 16) >> (number - 1) & 1 for line in status)
+
+
+def wait_and_kill(kill: Callable[[int, int], None], process: int, number: int) -> None:
+    """A program may kill its workers as soon as it has their results, as SGLang does."""
+    with contextlib.suppress(OSError):  # The process has ended, which is for `kill` to report.
+        if number in (signal.SIGKILL, signal.SIGTERM) and is_recording(process) and not has_handler(process, number):
+            time.sleep(WRITING_TIME)
+    kill(process, number)
 
 
 def wrap_in_os(name: str, wrapper: Callable[..., Any]) -> None:
@@ -73,26 +84,17 @@ class ProcessTrace:
         os.register_at_fork(after_in_child=self.begin_anew)
         atexit.register(self.finish)
         wrap_in_os("_exit", self.finish_and_exit)
-        wrap_in_os("kill", self.wait_and_kill)
+        wrap_in_os("kill", wait_and_kill)
 
     def begin_anew(self) -> None:
         self.has_started = False
         self.tracer: _core.Tracer | None = None
         self.lock = threading.Lock()
-        self.last_wait = -WRITING_TIME
 
     def finish_and_exit(self, exit_at_once: Callable[[int], NoReturn], status: int) -> NoReturn:
         """The forked workers of multiprocessing end this way, and run no exit handlers."""
         self.finish()
         exit_at_once(status)
-
-    def wait_and_kill(self, kill: Callable[[int, int], None], process: int, number: int) -> None:
-        """A program may kill its workers as soon as it has their results, as SGLang does. One wait serves them all."""
-        has_waited = time.monotonic() < self.last_wait + WRITING_TIME
-        if number in (signal.SIGKILL, signal.SIGTERM) and not has_waited and is_recording(process):
-            time.sleep(WRITING_TIME)
-            self.last_wait = time.monotonic()
-        kill(process, number)
 
     def start(self) -> None:
         if self.has_started:

@@ -148,8 +148,9 @@ void token_alignment::link_inputs(matching& sampled) const {
         entries[which] = {sampled_entries_[which][side.point_of[*index]]};
     }
     if (entries[reference_side].empty() || entries[run_side].empty()) continue;
+    // A rule or a name remains the reason. Values are none, as ids that differ may still look alike.
     const std::optional<std::size_t> known = sampled.link_of(run_side, entries[run_side][0]);
-    if (known && sampled.links()[*known].entries == entries && sampled.links()[*known].method != pair_method::order)
+    if (known && sampled.links()[*known].entries == entries && sampled.links()[*known].method < pair_method::values)
       continue;
     for (const std::size_t which : {reference_side, run_side}) {
       if (const auto other = sampled.link_of(which, entries[which][0])) sampled.remove(*other);

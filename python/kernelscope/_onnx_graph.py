@@ -109,7 +109,7 @@ def weights_of(node: Any, constants: dict[str, Any]) -> list[str]:
 
 def rounds_to(node: Any, constants: dict[str, Any]) -> str | None:
     """The format that the node quantises its input or its result to."""
-    if node.op_type in RESULT_SCALES or node.op_type in ("DynamicQuantizeLinear", "DynamicQuantizeMatMul"):
+    if node.op_type in RESULT_SCALES or node.op_type.startswith("DynamicQuantize"):
         return "int8"
     if node.op_type != "QuantizeLinear":
         return None
@@ -172,7 +172,8 @@ def nodes_of(graph: Any, fed: list[str]) -> list[Node]:
         op = next((sums[name] for name in inputs if name in sums), node.op_type)
         if outputs and outputs[0].endswith(DEQUANTISED):
             op = makers.get(outputs[0].removesuffix(DEQUANTISED), op)
-        if op in INTEGER_PRODUCTS and node.op_type in (op, "Cast"):
+        # A bias may be added before the scale is applied.
+        if op in INTEGER_PRODUCTS and node.op_type in (op, "Add", "Cast"):
             sums[outputs[0]] = op
         if node.op_type == "DynamicQuantizeLinear":
             scales.update(outputs[1:])

@@ -88,6 +88,20 @@ def test_a_quantised_model_shows_its_precision_and_passes(tmp_path, how):
     assert report.verdict == "ok" and len(report.tensors) >= 3, report
 
 
+def test_integer_sums_are_left_out_until_they_are_scaled(tmp_path):
+    nodes = [
+        node("DynamicQuantizeLinear", ["x"], ["codes", "scale", "zero"]),
+        node("MatMulInteger", ["codes", "w", "zero"], ["sums"]),
+        node("Add", ["sums", "b"], ["biased"]),
+        node("Cast", ["biased"], ["floats"], to=onnx.TensorProto.FLOAT),
+        node("Mul", ["floats", "scale"], ["y"]),
+    ]
+    weights = {"w": np.eye(64, dtype=np.uint8), "b": np.ones(64, np.int32)}
+    ks.trace_onnx(tmp_path / "run", save(tmp_path / "model.onnx", nodes, weights), {"x": X})
+    trace = ks.load(tmp_path / "run")
+    assert {name: trace.attributes_of(name)["op"] for name in trace} == {"input:x": "input", "y": "MatMulInteger"}
+
+
 def test_packed_weights_have_their_own_width(tmp_path):
     product = node("MatMulNBits", ["x", "w", "scales"], ["y"], domain="com.microsoft", K=64, N=64, block_size=32)
     product.attribute.append(onnx.helper.make_attribute("bits", 4))

@@ -159,7 +159,7 @@ def attention_scale(module: Any, rng: random.Random) -> None:
 
 def last_residual(module: Any, rng: random.Random) -> None:
     share = rng.uniform(*RESIDUAL_SHARES)
-    rewrite(module, lambda x, y: y + share * x)
+    rewrite(module, lambda x, y: y + share * x if x.shape == y.shape else y)
 
 
 def middle_residual(module: Any, rng: random.Random) -> None:

@@ -66,7 +66,7 @@ def planted(
 
 
 def cases_of(
-    name: str, reference: nn.Module, make_inputs: Callable[[random.Random], Inputs], seed: int
+    name: str, reference: nn.Module, make_inputs: Callable[[random.Random], Inputs], seed: int, clean_only: bool = False
 ) -> Iterator[Case]:
     reference = reference.eval().requires_grad_(False)
     rng = random.Random(f"{name} {seed}")
@@ -74,6 +74,8 @@ def cases_of(
     for form, counts in PLAN.items():
         runs = Runs(reference, form)
         for number, count in enumerate(counts):
+            if count and clean_only:
+                continue
             gc.collect()  # A planted module refers to itself, so only this frees earlier copies.
             inputs = make_inputs(rng)
             found = planted(runs, turns, count, inputs, rng)

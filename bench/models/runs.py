@@ -66,6 +66,8 @@ class Runs:
         self.model = copy.deepcopy(reference, weights)
         self.declared: dict[str, str] = {}
         for name, module in self.model.named_modules():
+            if isinstance(module, nn.BatchNorm2d):
+                module.to(self.dtype)  # Its kernel wants one dtype for its weights and its statistics.
             if form in ("int8", "fp8") and is_linear(module) and name != "lm_head":
                 weight_rows(module).copy_(quantised(weight_rows(module), form))
                 self.declared[name] = form

@@ -126,7 +126,7 @@ class Memories:
     def __init__(self, modules: Mapping[str, torch.nn.Module]) -> None:
         self.known: weakref.WeakKeyDictionary[torch.UntypedStorage, Memory] = weakref.WeakKeyDictionary()
         self.weights: weakref.WeakKeyDictionary[torch.UntypedStorage, list[Weight]] = weakref.WeakKeyDictionary()
-        self.parameters: set[str] = set()
+        self.matrices: set[str] = set()
         # The innermost module that is running. It tells tied weights apart.
         self.module_name = ""
         for module_name, module in modules.items():
@@ -136,8 +136,8 @@ class Memories:
 
     def add_weight(self, name: str, tensor: Tensor) -> None:
         is_parameter = isinstance(tensor, torch.nn.Parameter)
-        if is_parameter:
-            self.parameters.add(name)
+        if is_parameter and tensor.ndim > 1:
+            self.matrices.add(name)
         origin = Origin(Level.PARAMETER if is_parameter else Level.TABLE, weights=frozenset([name]))
         first_byte = int(tensor.storage_offset()) * tensor.element_size()
         self.weights.setdefault(tensor.untyped_storage(), []).append(Weight(name, first_byte, origin))

@@ -42,11 +42,11 @@ class Noise:
 
     def signs(self, count: int, device: torch.device) -> Tensor:
         pool = self.pools.get(device)
-        if pool is None or len(pool) < 2 * count:
+        if pool is None or pool.numel() < 2 * count:
             generator = torch.Generator(device).manual_seed(count)
             pool = torch.empty(2 * min(2 * count + 1024, MOST_SIGNS), dtype=torch.float32, device=device)
             self.pools[device] = pool.bernoulli_(generator=generator).mul_(2).sub_(1)
-        first = self.places.randrange(len(pool) - count + 1)
+        first = self.places.randrange(pool.numel() - count + 1)
         return pool[first : first + count]
 
     def move_(self, values: Tensor, sizes: Tensor, share: float = 1.0) -> Tensor:

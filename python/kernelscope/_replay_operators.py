@@ -21,6 +21,7 @@ class Does(enum.Enum):
     COMPUTE = enum.auto()
     MULTIPLY = enum.auto()
     ATTEND = enum.auto()
+    NORMALISE = enum.auto()
     CHOOSE = enum.auto()
     COMPARE = enum.auto()
     # It must not run twice, as a collective must not.
@@ -83,6 +84,8 @@ def what_it_does(function: Any, name: str, writes: bool) -> Does:
         return Does.MULTIPLY
     if name in COMPARISONS and not writes:
         return Does.COMPARE
+    if name in ("_softmax", "_safe_softmax") and not writes:
+        return Does.NORMALISE
     if name == "embedding":
         return Does.LOOK_UP
     return Does.MOVE if name in MOVES else Does.COMPUTE

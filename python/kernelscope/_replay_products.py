@@ -1,7 +1,5 @@
-"""The noise inside a product and inside attention, which moving their operands does not show."""
+"""The noise inside a product, which moving its operands does not show."""
 
-import functools
-import math
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -9,13 +7,9 @@ import torch
 from torch import Tensor
 
 from ._replay_formats import ROW, WHOLE, Format, parse_format
-from ._replay_noise import Noise, deviation
+from ._replay_noise import deviation
 from ._replay_operators import Product
 
-# The scores of so many pairs of tokens are held at a time.
-MOST_SCORES = 1 << 25
-# Unfused attention rounds its scores, and then the scaled ones.
-SCORE_ROUNDINGS = 2
 
 
 def rounds_in_secret(tensor: Tensor, is_convolution: bool) -> bool:
@@ -98,31 +92,3 @@ def quantisation_noise(
     from_weights = variance(weight_at, form)
     both = from_inputs.add_(from_weights).sqrt_()
     return from_weights.sqrt_(), both
-
-
-def unfused_attention(named: Mapping[str, Any], noise: Noise, form: Format) -> Tensor:
-    """Attention as a right kernel may compute it: with its scores and its probabilities rounded."""
-    query, key, value = named["query"], named["key"], named["value"]
-    if key.shape[-3] != query.shape[-3]:
-        key, value = (each.repeat_interleave(query.shape[-3] // key.shape[-3], -3) for each in (key, value))
-    bias = named.get("attn_mask", named.get("attn_bias"))
-    scale = query.shape[-1] ** -0.5 if named.get("scale") is None else named["scale"]
-    queries, keys = query.shape[-2], key.shape[-2]
-    at_a_time = max(1, MOST_SCORES // max(1, math.prod(query.shape[:-2]) * keys))
-    matmul = functools.partial(exactly, torch.matmul, False, kwargs={})
-    pieces = []
-    for first in range(0, queries, at_a_time):
-        end = min(first + at_a_time, queries)
-        seen = min(end, keys) if named.get("is_causal") else keys
-        scores = matmul([query[..., first:end, :] * scale, key[..., :seen, :].mT])
-        if bias is not None:
-            scores += bias.expand(*query.shape[:-1], keys)[..., first:end, :seen]
-        noise.move_(scores, scores, form.relative * SCORE_ROUNDINGS**0.5)
-        if bias is not None:
-            # A row with no key to attend to gets the mean of all values, where a fused kernel gives zeros.
-            scores.clamp_(min=torch.finfo(scores.dtype).min)
-        if named.get("is_causal"):
-            later = torch.ones(end - first, seen, dtype=torch.bool, device=query.device).triu_(first + 1)
-            scores.masked_fill_(later, -math.inf)
-        pieces.append(matmul([noise.shake_(scores.softmax(-1), form), value[..., :seen, :]]))
-    return noise.shake_(torch.cat(pieces, -2), form)

@@ -14,7 +14,7 @@ from torch.utils._pytree import tree_map_only
 
 from ._core import Error
 from ._names import input_name, is_script, output_name, positional_parameters, tensors_in
-from ._replay_formats import Format, parse_format
+from ._replay_formats import Format, coarsest, parse_format
 from ._replay_live import with_aliases
 from ._replay_memory import Level, Mark, Memories, Memory, Origin, has_storage
 from ._replay_noise import is_inexact
@@ -70,12 +70,12 @@ class Session:
     def __init__(self, modules: Mapping[str, torch.nn.Module], run: Run, weights: RunWeights, options: Options) -> None:
         self.modules, self.run, self.gradients = modules, run, options.gradients
         self.declarations = Declarations(options.precision)
-        formats: dict[str, Format] = {
+        self.formats = {
             **run.formats,
             **{name: parse_format(form) for name, form in weights.formats.items()},
         }
         self.memories = Memories(modules)
-        self.shadows = Shadows(self.memories, self.precision, run.integers, formats.get, frozenset(weights.values))
+        self.shadows = Shadows(self.memories, self.precision, run.integers, functools.cache(self.weight_format), frozenset(weights.values))
         self.steps = Steps(self.shadows, weights.faults, options.on_step)
         self.calls: list[Call] = []
         self.occurrences: collections.Counter[str] = collections.Counter()
@@ -89,6 +89,12 @@ class Session:
             names = [self.memories.module_name or "output", *filter(None, [self.run.next_name()])]
             self.current = self.declarations.applied(self.run.precision(), *names)
         return self.current
+
+    def weight_format(self, name: str) -> Format | None:
+        """What is declared for a module holds for its weights, wherever they are read."""
+        declared = self.declarations.applied(Precision(), name.rpartition(".")[0] or "output").weights
+        is_matrix = declared.is_quantised and name in self.memories.matrices
+        return coarsest(declared, self.formats.get(name)) if is_matrix else self.formats.get(name)
 
     @contextlib.contextmanager
     def hooked(self) -> Iterator[None]:

@@ -14,6 +14,7 @@ from torch.utils import _python_dispatch
 
 from ._core import Error
 from ._operators import tensors_among
+from ._replay_attention import Attention, softmax_samples, unfused_attention
 from ._replay_choices import choose, near_threshold
 from ._replay_formats import F16, F32, F64, INT4, INT8, Format, arithmetic_of, coarsest
 from ._replay_memory import (
@@ -32,7 +33,7 @@ from ._replay_memory import (
 from ._replay_noise import Noise, deviation, is_inexact
 from ._replay_operators import DROPOUTS, GATHERS, PRODUCTS, Does, Operator, operator_of
 from ._replay_precision import Precision
-from ._replay_products import exactly, quantisation_noise, unbiased_part, unfused_attention
+from ._replay_products import exactly, quantisation_noise, unbiased_part
 
 # After a product with quantised weights there are as many again, for which it has quantised its inputs too.
 SAMPLES = 2
@@ -96,6 +97,7 @@ class Shadows(_python_dispatch.TorchDispatchMode):
         self.handlers = {
             Does.MULTIPLY: self.multiply,
             Does.ATTEND: self.attend,
+            Does.NORMALISE: self.normalise,
             Does.CHOOSE: self.choose,
             Does.COMPARE: self.compare,
             Does.LOOK_UP: self.look_up,
@@ -302,14 +304,24 @@ class Shadows(_python_dispatch.TorchDispatchMode):
         result = operation.run()
         output, *others = tensors_among((result,))
         form, kept_in = self.attention_formats(operation.origin, output.dtype)
-        shadows = []
-        for variant in self.variants(operation, form):
-            named = variant._replace(args=self.narrowed(operation, variant, range(3), kept_in)).named()
-            shadows.append(unfused_attention(named, self.noise, form))
+        variants = [
+            Attention(variant._replace(args=self.narrowed(operation, variant, range(3), kept_in)).named())
+            for variant in self.variants(operation, form)
+        ]
+        shadows = unfused_attention(Attention(operation.named()), variants, self.noise, form)
         origin = self.after_product(operation.origin, form, kept_in, mixes_tokens=True)
         self.remember(output, origin, shadows)
         for other in others:
             self.remember(other, origin)
+        return result
+
+    def normalise(self, operation: Operation) -> Tensor:
+        result: Tensor = operation.run()
+        (scores, axis, *_), origin = operation.args, operation.origin
+        form = self.arithmetic_for(origin, result.dtype)
+        samples = self.samples_of(scores, operation.memories[id(scores)], operation.sample_count())
+        shadows = [self.noise.shake_(each.to(result.dtype), form) for each in softmax_samples(scores, result, samples, axis, form)]
+        self.remember(result, origin._replace(arithmetic=coarsest(origin.arithmetic, form)), shadows)
         return result
 
     def after_product(self, origin: Origin, form: Format, operands: Format, mixes_tokens: bool) -> Origin:

@@ -30,9 +30,13 @@ def format_in(entry: str) -> tuple[str, Format | None]:
     return name, find_format(form)
 
 
+def stored_format(fields: Mapping[str, Any]) -> str:
+    """The bits of values that are equal on both sides say nothing of the arithmetic."""
+    return str(fields["stored_as"] if fields["error"] > 0 else fields["dtype"])
+
+
 def precision_of(fields: Mapping[str, Any], known: Mapping[str, Format]) -> Precision:
-    # The bits of values that are equal on both sides say nothing of the arithmetic.
-    stored = find_format(fields["stored_as"] if fields["error"] > 0 else fields["dtype"])
+    stored = find_format(stored_format(fields))
     precision = Precision().allowing(stored if stored and stored.dtype else None)
     for name in fields["precisions"]:
         precision = precision.allowing(find_format(name))
@@ -49,7 +53,7 @@ def narrowest(values: Tensor, fields: Mapping[str, Any]) -> Tensor:
     if INTEGERS.fullmatch(fields["dtype"]) or fields["dtype"] == "bool":
         return values.long()
     dtypes = {"e4m3fn": torch.float8_e4m3fn, "e5m2": torch.float8_e5m2}
-    for name in (fields["stored_as"], fields["dtype"]):
+    for name in (stored_format(fields), fields["dtype"]):
         dtype = dtypes.get(name) or (find_format(name) or F64).dtype or torch.float32
         # The name may come from the reference's bits, and a sum over ranks is rounded once more by this.
         if name == fields["dtype"] or torch.equal(values.to(dtype).double().nan_to_num(), values.nan_to_num()):

@@ -63,7 +63,7 @@ class Attention:
         if self.bias is not None:
             scores += self.bias.expand(*self.query.shape[:-1], keys)[..., first:end, :seen]
         if noise is not None and form is not None:
-            noise.move_(scores, scores, form.relative * SCORE_ROUNDINGS**0.5)
+            noise.scale_(scores, form.relative * SCORE_ROUNDINGS**0.5)
         if self.bias is not None:
             # A row with no key to attend to gets the mean of all values, where a fused kernel gives zeros.
             scores.clamp_(min=torch.finfo(scores.dtype).min)

@@ -17,6 +17,7 @@ from ._replay_formats import arithmetic_of
 Modules = Mapping[str, torch.nn.Module]
 # Larger buffers of integers or of single bytes are quantised weights, which no forward pass writes.
 MOST_COUNTERS = 1 << 16
+NARROW = (torch.float16, torch.bfloat16)
 
 
 def refuse_unfit(side: str, modules: Modules) -> None:
@@ -88,7 +89,7 @@ def kept_random_state() -> Iterator[Callable[[], bool]]:
 
 
 def is_narrow(tensor: Tensor) -> bool:
-    return tensor.dtype in (torch.float16, torch.bfloat16)
+    return tensor.dtype in NARROW
 
 
 @contextlib.contextmanager
@@ -144,6 +145,8 @@ class Arguments(NamedTuple):
     kwargs: Mapping[str, Any]
     # Every tensor in them, also inside objects such as caches.
     tensors: list[Tensor]
+    # With gradients, what its floats were computed from.
+    leaves: list[Tensor]
 
 
 class Converting(TorchFunctionMode):
@@ -160,10 +163,10 @@ class Converting(TorchFunctionMode):
         return self.made[-1]
 
 
-def copied_arguments(args: Sequence[Any], kwargs: Mapping[str, Any], convert: Callable[[Tensor], Tensor]) -> Arguments:
+def copied_arguments(args: Sequence[Any], kwargs: Mapping[str, Any], convert: Callable[[Tensor], Tensor]) -> tuple[Sequence[Any], Mapping[str, Any], list[Tensor]]:
     """A model may write to what it is given, as it does to a cache. So each call gets a copy."""
     try:
         with torch.inference_mode(False), Converting(convert) as mode:
-            return Arguments(*copy.deepcopy((tuple(args), dict(kwargs))), mode.made)
+            return *copy.deepcopy((tuple(args), dict(kwargs))), mode.made
     except TypeError as error:
         raise _core.Error(f"replay: the arguments must be copied for each model, and cannot be: {error}") from error

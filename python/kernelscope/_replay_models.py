@@ -15,9 +15,9 @@ from . import _core
 from ._diff import Report, report_from
 from ._load import Path, load
 from ._names import is_script, own_modules, own_tensors
-from ._replay_formats import arithmetic_of
 from ._replay_gradients import replay_backward, trainable
 from ._replay_guards import (
+    NARROW,
     Arguments,
     Modules,
     copied_arguments,
@@ -70,16 +70,21 @@ class Replay:
         """Copies on the model's device. Floats that have the other model's dtype get this one's."""
         (device, dtype), (other_device, other_dtype) = usual_place(modules), usual_place(other or {})
 
+        leaves = []
+
         def convert(tensor: Tensor) -> Tensor:
             is_for_other = tensor.dtype == other_dtype or (is_reference and is_narrow(tensor))
-            own = (dtype or (torch.float32 if is_reference else tensor.dtype)) if is_for_other else tensor.dtype
-            if is_reference and arithmetic_of(own) and own.itemsize < tensor.dtype.itemsize and dtype is None:
-                own = tensor.dtype
+            own = (dtype or tensor.dtype) if is_for_other else tensor.dtype
+            own = torch.float32 if is_reference and own in NARROW else own
             moves = device is not None and device != other_device
             copy = tensor.detach().to(device if moves else tensor.device, own, copy=True)
-            return copy.requires_grad_(self.options.gradients and tensor.requires_grad)
+            if not self.options.gradients or not copy.is_floating_point():
+                return copy
+            leaves.append(copy.requires_grad_())
+            with torch.enable_grad():
+                return copy.clone()  # The model may write to it, which a leaf does not allow.
 
-        return copied_arguments(self.args, self.kwargs, convert)
+        return Arguments(*copied_arguments(self.args, self.kwargs, convert), leaves)
 
     def of(self, run: Any) -> Report:
         is_trace = isinstance(run, str | os.PathLike)
@@ -126,8 +131,12 @@ class Replay:
             warnings.simplefilter("ignore")  # Recording has given them.
             run.refuse_other_inputs(load(alone))
         session = Session(self.modules, run, self.weights, self.options)
+        given = self.arguments(self.modules, theirs, True)
         with preserved(self.modules), session.hooked():
-            session.forward(*self.arguments(self.modules, theirs, True))
+            session.forward(given.args, given.kwargs, given.tensors)
+        if session.steps.begins_wrong and not run.has_inputs:
+            text = "The first step differs, and the trace does not hold its inputs. The run may have had other inputs."
+            session.steps.note_once("pairing", "", text)
         return self.report(session, name, run.paired)
 
     def of_live(self, model: torch.nn.Module, theirs: Modules, drew: Callable[[], bool]) -> Report:
@@ -135,19 +144,13 @@ class Replay:
         run = LiveRun(self.modules, theirs, gradients)
         session = Session(self.modules, run, self.weights, self.options)
         own, given = self.arguments(self.modules, theirs, True), self.arguments(theirs, self.modules, False)
-        inputs = {
-            f"input:{at}" if at else "input": pair
-            for at, pair in enumerate(zip(own.tensors, given.tensors, strict=True))
-            if gradients and pair[0].is_floating_point()
-        }
-        for pair in inputs.values():
-            for each in pair:
-                each.requires_grad_(True)
+        leaves = zip(own.leaves, given.leaves, strict=True)
+        inputs = {f"input:{at}" if at else "input": pair for at, pair in enumerate(leaves)}
         outputs = []
 
         def follow() -> None:
             with torch.cuda.stream(run.stream):
-                outputs.append(session.forward(*own))
+                outputs.append(session.forward(own.args, own.kwargs, own.tensors))
 
         with contextlib.ExitStack() as stack:
             for guard in (preserved(self.modules), preserved(theirs), session.hooked()):

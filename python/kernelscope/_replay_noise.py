@@ -7,8 +7,8 @@ from torch import Tensor
 
 from ._replay_formats import ROW, WHOLE, Format
 
-# Longer tensors use the signs again. It is a prime, so that no two rows get the same.
-MOST_SIGNS = 4_194_301
+# Longer tensors are moved in pieces, each with another stretch of the same signs.
+MOST_SIGNS = 1 << 23
 
 
 def is_inexact(tensor: Tensor) -> bool:
@@ -30,6 +30,12 @@ def deviation(rows: Tensor, form: Format) -> Tensor:
     return torch.maximum(sizes.mul_(form.relative), largest / (form.steps * 12**0.5))
 
 
+def pieces_of(values: Tensor) -> tuple[Tensor, ...]:
+    """Views along the first axis that can be cut. A piece may still be too long."""
+    axis = next(axis for axis, length in enumerate(values.shape) if length > 1)
+    return tuple(torch.split(values, max(1, MOST_SIGNS * values.shape[axis] // values.numel()), axis))
+
+
 class Noise:
     """Only the sign of a move is random: where one massive element makes most of the noise, a small draw would hide it.
 
@@ -38,33 +44,48 @@ class Noise:
 
     def __init__(self) -> None:
         self.places = random.Random(0)
-        self.pools: dict[torch.device, Tensor] = {}
+        self.signs: dict[torch.device, Tensor] = {}
+        self.factors: dict[tuple[torch.device, torch.dtype, float], Tensor] = {}
 
-    def signs(self, count: int, device: torch.device) -> Tensor:
-        pool = self.pools.get(device)
-        if pool is None or pool.numel() < 2 * count:
-            generator = torch.Generator(device).manual_seed(count)
-            pool = torch.empty(2 * min(2 * count + 1024, MOST_SIGNS), dtype=torch.float32, device=device)
-            self.pools[device] = pool.bernoulli_(generator=generator).mul_(2).sub_(1)
-        first = self.places.randrange(pool.numel() - count + 1)
-        return pool[first : first + count]
+    def all_signs(self, count: int, device: torch.device) -> Tensor:
+        """At least twice as many as asked for."""
+        signs = self.signs.get(device)
+        if signs is None or signs.numel() < 2 * count:
+            signs = torch.empty(2 * min(2 * count, MOST_SIGNS), dtype=torch.float32, device=device)
+            signs.bernoulli_(generator=torch.Generator(device).manual_seed(count))
+            self.signs[device] = signs.mul_(2).sub_(1)
+            self.factors.clear()
+        return signs
+
+    def some_of(self, pool: Tensor, like: Tensor) -> Tensor:
+        first = self.places.randrange(pool.numel() - like.numel() + 1)
+        return pool[first : first + like.numel()].view(like.shape)
 
     def move_(self, values: Tensor, sizes: Tensor, share: float = 1.0) -> Tensor:
-        """Adds or subtracts that share of `sizes`, which has the shape of the values or is the values themselves."""
-        if values.numel() == 0:
-            return values
-        if values.numel() <= MOST_SIGNS:
-            return values.addcmul_(sizes, self.signs(values.numel(), values.device).view(values.shape), value=share)
-        if not values.is_contiguous():
-            return values.copy_(self.move_(values.contiguous(), sizes, share))
-        for piece, size in zip(values.view(-1).split(MOST_SIGNS), sizes.reshape(-1).split(MOST_SIGNS), strict=True):
-            piece.addcmul_(size, self.signs(len(piece), piece.device), value=share)
+        """Adds or subtracts that share of `sizes`, which has the shape of the values."""
+        if values.numel() > MOST_SIGNS:
+            for piece, size in zip(pieces_of(values), pieces_of(sizes), strict=True):
+                self.move_(piece, size, share)
+        elif values.numel() > 0:
+            values.addcmul_(sizes, self.some_of(self.all_signs(values.numel(), values.device), values), value=share)
+        return values
+
+    def scale_(self, values: Tensor, share: float) -> Tensor:
+        """Moves each by that share of itself. An infinity stays what it is."""
+        if values.numel() > MOST_SIGNS:
+            for piece in pieces_of(values):
+                self.scale_(piece, share)
+        elif values.numel() > 0:
+            signs, key = self.all_signs(values.numel(), values.device), (values.device, values.dtype, share)
+            if key not in self.factors:
+                self.factors[key] = signs.to(values.real.dtype) * share + 1
+            values.mul_(self.some_of(self.factors[key], values))
         return values
 
     def shake_(self, values: Tensor, form: Format) -> Tensor:
         if form.is_quantised:
             return self.move_(values, deviation(values, form))
-        return self.move_(values, values, form.relative)
+        return self.scale_(values, form.relative)
 
     def shaken(self, values: Tensor, form: Format) -> Tensor:
         return self.shake_(values.clone(), form)

@@ -43,7 +43,8 @@ def unbiased_part(result: Tensor, bias: Tensor | None, is_convolution: bool) -> 
     """A kernel may round the product before it adds a bias that cancels most of it."""
     if bias is None:
         return result
-    return result - (bias.view(-1, *[1] * (result.ndim - 2)) if is_convolution else bias)
+    # A bias may be a mask of infinities.
+    return (result - (bias.view(-1, *[1] * (result.ndim - 2)) if is_convolution else bias)).nan_to_num_(0.0, 0.0, 0.0)
 
 
 def operand_deviation(operand: Tensor, form: Format, is_left: bool, is_weight: bool, is_convolution: bool) -> Tensor:

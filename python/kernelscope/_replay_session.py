@@ -150,6 +150,7 @@ class Session:
             points = self.points(tensors_in(input_name(name), args) + tensors_in(input_name(name), kwargs))
             origins = (self.memories.of(point.tensor).origin for point in points if is_inexact(point.tensor))
             call.has_gathered_rows = any(origin.marks & Mark.GATHERED for origin in origins)
+            self.precision()  # Finding it out lets a live run go on, which it must not while its tensors are in use.
             found = self.run.inputs(name, points)
             if call.has_gathered_rows and found:
                 pairs = [(point.tensor, found[point.name]) for point in points if point.name in found]
@@ -172,6 +173,7 @@ class Session:
         call = self.calls[-1]
         with unwatched():
             points = self.points(tensors_in(output_name(name), output))
+            self.precision()
             found = self.run.outputs(name, points)
             if call.has_gathered_rows and not call.has_same_rows:
                 is_kept = {

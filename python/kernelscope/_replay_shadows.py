@@ -58,13 +58,14 @@ class Operation(NamedTuple):
         return max([SAMPLES, *(len(memory.shadows) for memory in self.memories.values())])
 
     def with_tensors(self, change: Callable[[Tensor], Tensor]) -> "Operation":
-        def changed(value: Any) -> Any:
-            if isinstance(value, list | tuple) and any(isinstance(each, Tensor) for each in value):
-                return [changed(each) for each in value]
-            return change(value) if isinstance(value, Tensor) else value
+        kwargs = {key: changed(value, change) for key, value in self.kwargs.items()}
+        return self._replace(args=[changed(each, change) for each in self.args], kwargs=kwargs)
 
-        kwargs = {key: changed(value) for key, value in self.kwargs.items()}
-        return self._replace(args=[changed(each) for each in self.args], kwargs=kwargs)
+
+def changed(value: Any, change: Callable[[Tensor], Tensor]) -> Any:
+    if isinstance(value, list | tuple) and any(isinstance(each, Tensor) for each in value):
+        return [changed(each, change) for each in value]
+    return change(value) if isinstance(value, Tensor) else value
 
 
 def laid_out_like(result: Tensor, shadow: Tensor) -> Tensor:
@@ -103,6 +104,11 @@ class Shadows(_python_dispatch.TorchDispatchMode):
             Does.LOOK_UP: self.look_up,
             Does.DRAW: self.draw,
         }
+
+    @classmethod
+    def _should_skip_dynamo(cls) -> bool:
+        """Hiding the mode from the compiler would import the compiler, which takes seconds."""
+        return False
 
     @contextlib.contextmanager
     def watching(self) -> Iterator[None]:

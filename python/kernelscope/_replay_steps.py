@@ -69,6 +69,7 @@ class Steps:
         self.weight_faults = dict(weight_faults)
         # A bit for each operation that leads to a module's tensor, and to one that was compared.
         self.reached = self.checked = 0
+        self.begins_wrong = False
         self.unpaired: list[str] = []
         self.noted: collections.Counter[str] = collections.Counter()
 
@@ -221,6 +222,8 @@ class Steps:
             *(self.weight_faults.pop(name) for name in weights if name in self.weight_faults),
         ):
             self.add_fault(position, finding)
+        if suspect and position == 0:
+            self.begins_wrong = True
         if suspect and isinstance(call.module, torch.nn.modules.dropout._DropoutNd) and bool((actual == 0).any()):
             self.note_once(
                 "pairing", found.name, "Dropout seems to be on in the run. Call eval() on it, and run it again."

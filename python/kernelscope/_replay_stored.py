@@ -17,8 +17,6 @@ from ._replay_seams import Finding
 
 # What a trace of the reference holds besides the tensors of its modules.
 MODEL_INPUT = re.compile(r"(input|(decoder_)?tokens:\w*positions)(:.*|#\d+)?")
-# An input that is further off than this is another input, and not the same one in a narrower dtype.
-MOST_INPUT_ERROR = 0.1
 # A choice is looked for among so many of the next tensors, as a router gives its scores and weights first.
 LOOK_AHEAD = 4
 INTEGERS = re.compile(r"[iu]\d+")
@@ -76,6 +74,7 @@ class StoredRun:
         entries = {entry for fields in self.fields for entry in fields["weights"]}
         self.formats = {name: form for name, form in map_formats(entries) if name in weight_names}
         self.last = Precision()
+        self.has_inputs = len(self.places) < len(self.fields)
         self.kinds_found: set[str] = set()
 
     def refuse_other_inputs(self, given: Mapping[str, Any]) -> None:
@@ -86,8 +85,11 @@ class StoredRun:
                 continue
             theirs, present = self.read(at)
             own = torch.tensor(given[name].astype("float64"))
-            wrong = present & (theirs != own)
-            if wrong.any() and (INTEGERS.fullmatch(fields["dtype"]) or not fields["error"] < MOST_INPUT_ERROR):
+            form = None if INTEGERS.fullmatch(fields["dtype"]) else find_format(fields["stored_as"])
+            limits = torch.finfo(form.dtype or torch.float8_e5m2) if form else None
+            rtol, atol = (limits.eps, limits.eps * limits.tiny) if limits else (0, 0)
+            wrong = present & ~torch.isclose(theirs, own, rtol, atol, equal_nan=True)
+            if wrong.any():
                 index = wrong.nonzero()[0].tolist()
                 values = f"{theirs[tuple(index)]:g} at {index}, where the reference is given {own[tuple(index)]:g}"
                 raise self.other_inputs(f'its "{_core.printable(fields["name"])}" has {values}')

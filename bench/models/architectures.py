@@ -56,7 +56,9 @@ def spectrum(rng: random.Random) -> Inputs:
 
 def sound(rng: random.Random) -> Inputs:
     time = torch.arange(SOUND_SAMPLES) / 16000
-    tones = sum(torch.sin(2 * math.pi * rng.uniform(100, 3000) * time) * torch.sin(rng.uniform(5, 40) * time) for _ in range(4))
+    tones = sum(
+        torch.sin(2 * math.pi * rng.uniform(100, 3000) * time) * torch.sin(rng.uniform(5, 40) * time) for _ in range(4)
+    )
     return {"input_values": (tones + 0.1 * torch.randn(SOUND_SAMPLES, generator=generator_of(rng)))[None]}
 
 
@@ -77,7 +79,9 @@ def trained(repository: str, **settings: Any) -> nn.Module:
     if hasattr(model.config, "vocab_size") and "wav2vec2" not in repository:
         model.resize_token_embeddings(2048)
     if "whisper" in repository:
-        model.encoder.embed_positions = nn.Embedding.from_pretrained(model.encoder.embed_positions.weight[: MEL_FRAMES // 2])  # type: ignore[no-untyped-call, unused-ignore]
+        model.encoder.embed_positions = nn.Embedding.from_pretrained(
+            model.encoder.embed_positions.weight[: MEL_FRAMES // 2]
+        )  # type: ignore[no-untyped-call, unused-ignore]
         model.config.max_source_positions = MEL_FRAMES // 2
     return model  # type: ignore[no-any-return]
 
@@ -92,7 +96,13 @@ HALVES = {"vocab_size": WORDS, "d_model": 96, "pad_token_id": 0, "bos_token_id":
     for key, value in {"layers": 2, "attention_heads": 3, "ffn_dim": 192}.items()
 }
 T5 = {"vocab_size": WORDS, "d_model": 96, "d_kv": 32, "d_ff": 192, "num_layers": 2, "num_heads": 3}
-WAVES = {**SIZES, "conv_dim": (32,) * 4, "conv_stride": (5, 4, 4, 3), "conv_kernel": (10, 8, 4, 3), "num_conv_pos_embeddings": 16}
+WAVES = {
+    **SIZES,
+    "conv_dim": (32,) * 4,
+    "conv_stride": (5, 4, 4, 3),
+    "conv_kernel": (10, 8, 4, 3),
+    "num_conv_pos_embeddings": 16,
+}
 STATES = {"vocab_size": WORDS, "hidden_size": 64, "num_hidden_layers": 2, "state_size": 16}
 
 Architecture = tuple[Callable[[], nn.Module], Callable[[random.Random], Inputs]]
@@ -129,14 +139,24 @@ HELD_OUT = {
     "olmoe": small("olmoe", text, {**TEXT, "num_experts": 8, "num_experts_per_tok": 2, "initializer_range": 0.08}),
     "modernbert": small("modernbert", text, TEXT, local_attention=16, cls_token_id=1, sep_token_id=2),
     "bart": small("bart", translation, HALVES),
-    "swin": small("swin", picture, {"image_size": PIXELS, "embed_dim": 32, "depths": [2, 1], "num_heads": [2, 4]}, window_size=4),
-    "convnext": small("convnext", picture, {"num_stages": 2, "hidden_sizes": [32, 64], "depths": [1, 2]}, layer_scale_init_value=0.5),
+    "swin": small(
+        "swin", picture, {"image_size": PIXELS, "embed_dim": 32, "depths": [2, 1], "num_heads": [2, 4]}, window_size=4
+    ),
+    "convnext": small(
+        "convnext", picture, {"num_stages": 2, "hidden_sizes": [32, 64], "depths": [1, 2]}, layer_scale_init_value=0.5
+    ),
     "hubert": small("hubert", sound, WAVES, do_stable_layer_norm=True, feat_extract_norm="layer"),
     "mamba2": small("mamba2", text, STATES, num_heads=4, head_dim=32, n_groups=1, chunk_size=16),
 }
 HELD_OUT_TRAINED = {
     "t5_small": cut("google-t5/t5-small", translation, num_layers=2, num_decoder_layers=2),
-    "dinov2": cut("facebook/dinov2-small", functools.partial(picture, pixels=70), num_hidden_layers=3, out_features=["stage3"], out_indices=[3]),
+    "dinov2": cut(
+        "facebook/dinov2-small",
+        functools.partial(picture, pixels=70),
+        num_hidden_layers=3,
+        out_features=["stage3"],
+        out_indices=[3],
+    ),
 }
 ARCHITECTURES = TUNED | TUNED_TRAINED | HELD_OUT | HELD_OUT_TRAINED
 

@@ -124,7 +124,9 @@ def parse_arguments() -> argparse.Namespace:
 def all_cases(args: argparse.Namespace) -> Iterator[tuple[int, Case]]:
     for seed, name in itertools.product(args.seed, args.only):
         is_decoder = name in DECODERS
-        cases = DECODERS[name](name, seed) if is_decoder else architectures.cases(name, seed, args.device, args.clean_only)
+        cases = (
+            DECODERS[name](name, seed) if is_decoder else architectures.cases(name, seed, args.device, args.clean_only)
+        )
         # Planting collects garbage for each case, which need not look at the libraries each time.
         gc.freeze()
         yield from ((seed, case) for case in cases)

@@ -73,7 +73,9 @@ class Attention:
         return scores
 
     def weighted_values(self, probabilities: Tensor) -> Tensor:
-        result: Tensor = exactly(torch.matmul, False, [probabilities, self.value[..., : probabilities.shape[-1], :]], {})
+        result: Tensor = exactly(
+            torch.matmul, False, [probabilities, self.value[..., : probabilities.shape[-1], :]], {}
+        )
         return result
 
 

@@ -163,7 +163,9 @@ class Converting(TorchFunctionMode):
         return self.made[-1]
 
 
-def copied_arguments(args: Sequence[Any], kwargs: Mapping[str, Any], convert: Callable[[Tensor], Tensor]) -> tuple[Sequence[Any], Mapping[str, Any], list[Tensor]]:
+def copied_arguments(
+    args: Sequence[Any], kwargs: Mapping[str, Any], convert: Callable[[Tensor], Tensor]
+) -> tuple[Sequence[Any], Mapping[str, Any], list[Tensor]]:
     """A model may write to what it is given, as it does to a cache. So each call gets a copy."""
     try:
         with torch.inference_mode(False), Converting(convert) as mode:

@@ -11,7 +11,6 @@ from ._replay_noise import deviation
 from ._replay_operators import Product
 
 
-
 def rounds_in_secret(tensor: Tensor, is_convolution: bool) -> bool:
     """Whether PyTorch's settings let a product of f32 use a narrower format."""
     if tensor.dtype != torch.float32:

@@ -75,7 +75,9 @@ class Session:
             **{name: parse_format(form) for name, form in weights.formats.items()},
         }
         self.memories = Memories(modules)
-        self.shadows = Shadows(self.memories, self.precision, run.integers, functools.cache(self.weight_format), frozenset(weights.values))
+        self.shadows = Shadows(
+            self.memories, self.precision, run.integers, functools.cache(self.weight_format), frozenset(weights.values)
+        )
         self.steps = Steps(self.shadows, weights.faults, options.on_step)
         self.calls: list[Call] = []
         self.occurrences: collections.Counter[str] = collections.Counter()

@@ -326,7 +326,10 @@ class Shadows(_python_dispatch.TorchDispatchMode):
         (scores, axis, *_), origin = operation.args, operation.origin
         form = self.arithmetic_for(origin, result.dtype)
         samples = self.samples_of(scores, operation.memories[id(scores)], operation.sample_count())
-        shadows = [self.noise.shake_(each.to(result.dtype), form) for each in softmax_samples(scores, result, samples, axis, form)]
+        shadows = [
+            self.noise.shake_(each.to(result.dtype), form)
+            for each in softmax_samples(scores, result, samples, axis, form)
+        ]
         self.remember(result, origin._replace(arithmetic=coarsest(origin.arithmetic, form)), shadows)
         return result
 

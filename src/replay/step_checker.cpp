@@ -85,7 +85,7 @@ void add_faults(const checked_step& step, const judgement& judged, diff_report& 
   if (judged.is == status::fault) {
     diff_fault& fault = faults.emplace_back(*step.explained);
     fault.weak = judged.wrong >= cause::uneven && judged.excess < clear_excess;
-    if (judged.wrong == cause::accumulator && fault.pattern == "diffuse") {
+    if (judged.wrong == cause::accumulator && fault.pattern == "diffuse" && !step.about.weights.empty()) {
       fault.guesses.insert(fault.guesses.begin(), "Partial sums are being rounded: check the accumulator's dtype.");
     }
   }

@@ -36,7 +36,12 @@ class Mlp(nn.Module):
 class Block(nn.Module):
     def __init__(self):
         super().__init__()
-        self.norm1, self.attention, self.norm2, self.mlp = nn.RMSNorm(WIDTH, 1e-6), Attention(), nn.RMSNorm(WIDTH, 1e-6), Mlp()
+        self.norm1, self.attention, self.norm2, self.mlp = (
+            nn.RMSNorm(WIDTH, 1e-6),
+            Attention(),
+            nn.RMSNorm(WIDTH, 1e-6),
+            Mlp(),
+        )
         self.residual = 1.0
 
     def forward(self, x):

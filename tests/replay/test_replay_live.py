@@ -9,8 +9,9 @@ import pytest
 ks = pytest.importorskip("kernelscope", reason="build with -DKERNELSCOPE_PYTHON=ON")
 torch = pytest.importorskip("torch")
 
-from .models import WIDTH, Decoder, Experts, in_fp8, in_int8, names, narrowed, quantise, rewrite, scale, tokens  # noqa: E402
 from torch import nn  # noqa: E402
+
+from .models import WIDTH, Decoder, Experts, in_fp8, in_int8, names, narrowed, quantise, rewrite, scale, tokens  # noqa: E402
 
 
 @pytest.fixture
@@ -147,7 +148,9 @@ def test_one_wrong_choice_that_is_no_near_tie_is_a_fault():
     assert names(ks.replay(reference, run, (x,))) == ["router"]
 
 
-@pytest.mark.parametrize("pick", [lambda scores: scores.argmax(-1, keepdim=True), lambda scores: scores.softmax(-1).multinomial(1)])
+@pytest.mark.parametrize(
+    "pick", [lambda scores: scores.argmax(-1, keepdim=True), lambda scores: scores.softmax(-1).multinomial(1)]
+)
 def test_generated_tokens_follow_the_run(pick):
     class Generator(nn.Module):
         def __init__(self):
@@ -182,7 +185,10 @@ def test_gradients(reference, device):
     rewrite(run.layers[1].mlp.act, WrongBackward.apply)
     run.head.weight.register_hook(lambda gradient: gradient.roll(1, 0))
     assert ks.replay(reference, run, given).verdict == "ok"
-    assert names(ks.replay(reference, run, given, gradients=True)) == ["layers.1.mlp.act:input:grad", "head.weight:grad"]
+    assert names(ks.replay(reference, run, given, gradients=True)) == [
+        "layers.1.mlp.act:input:grad",
+        "head.weight:grad",
+    ]
     assert all(each.grad is None for model in (reference, run) for each in model.parameters())
 
 
@@ -209,7 +215,9 @@ def test_nothing_is_left_changed():
 
     def state():
         tensors = [x, torch.get_rng_state(), *reference.state_dict().values(), *run.state_dict().values()]
-        modules = [{key: repr(value) for key, value in vars(each).items()} for model in (reference, run) for each in model]
+        modules = [
+            {key: repr(value) for key, value in vars(each).items()} for model in (reference, run) for each in model
+        ]
         return [each.tolist() for each in tensors], modules, threading.active_count()
 
     before = state()
@@ -231,7 +239,10 @@ def test_dropout_left_on_is_refused(side, is_module):
         def forward(self, x):
             return nn.functional.dropout(x, 0.1, self.training)
 
-    models = {name: nn.Sequential(nn.Tanh(), nn.Dropout(0.1) if is_module else Functional()).eval() for name in ("reference", "run")}
+    models = {
+        name: nn.Sequential(nn.Tanh(), nn.Dropout(0.1) if is_module else Functional()).eval()
+        for name in ("reference", "run")
+    }
     models[side].train()
     with pytest.raises(ks.Error, match=f"(dropout.*{side}|{side}.*dropout).*eval"):
         ks.replay(models["reference"], models["run"], (torch.randn(8, WIDTH),))

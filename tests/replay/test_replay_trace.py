@@ -5,8 +5,9 @@ import pytest
 ks = pytest.importorskip("kernelscope", reason="build with -DKERNELSCOPE_PYTHON=ON")
 torch = pytest.importorskip("torch")
 
-from .models import HEADS, WIDTH, Decoder, names, narrowed, scale, tokens  # noqa: E402
 from torch import nn  # noqa: E402
+
+from .models import HEADS, WIDTH, Decoder, names, narrowed, scale, tokens  # noqa: E402
 
 
 @pytest.fixture
@@ -28,7 +29,9 @@ def engine(path, model, given, wrong_layers=()):
         ks.record("embd", x)
         for number, layer in enumerate(model.layers):
             parts = (layer.attention.q, layer.attention.k, layer.attention.v)
-            qkv = linear(layer.norm1(x), torch.cat([each.weight for each in parts]), torch.cat([each.bias for each in parts]))
+            qkv = linear(
+                layer.norm1(x), torch.cat([each.weight for each in parts]), torch.cat([each.bias for each in parts])
+            )
             ks.record(f"qkv-{number}", qkv)
             q, k, v = qkv.view(len(x), 3, HEADS, -1).permute(1, 2, 0, 3)
             mixed = nn.functional.scaled_dot_product_attention(q, k, v, is_causal=True, scale=layer.attention.scale)

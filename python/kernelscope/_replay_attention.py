@@ -79,7 +79,19 @@ class Attention:
         return result
 
 
-def unfused_attention(exact: Attention, variants: Sequence[Attention], noise: Noise, form: Format) -> list[Tensor]:
+def running_sum_noise(exact: Attention, probabilities: Tensor, form: Format) -> Tensor:
+    """Each result's deviation if the sum of the weighted values is rounded after every key, as ggml's is on a CPU."""
+    squares = exactly(
+        torch.matmul, False, [probabilities.square(), exact.value[..., : probabilities.shape[-1], :].square()], {}
+    )
+    # A partial sum has some of the result, and some of what later terms cancel.
+    partial = exact.weighted_values(probabilities).square_().add_(squares).div_(2)
+    return partial.mul_((probabilities > 0).sum(-1, keepdim=True)).sqrt_().mul_(form.relative)
+
+
+def unfused_attention(
+    exact: Attention, variants: Sequence[Attention], noise: Noise, form: Format, summed_in: Format | None
+) -> list[Tensor]:
     """Each variant as a right kernel may compute it: with its scores and its probabilities rounded."""
     queries = exact.query.shape[-2]
     at_a_time = max(1, MOST_SCORES // (math.prod(exact.query.shape[:-2]) * exact.key.shape[-2]))
@@ -87,7 +99,12 @@ def unfused_attention(exact: Attention, variants: Sequence[Attention], noise: No
     for first in range(0, queries, at_a_time):
         end = min(first + at_a_time, queries)
         scores, samples = exact.scores(first, end), [each.scores(first, end, noise, form) for each in variants]
-        samples = softmax_samples(scores, scores.softmax(-1), samples, -1, form)
+        exact_probabilities = scores.softmax(-1)
+        samples = softmax_samples(scores, exact_probabilities, samples, -1, form)
         for own, variant, probabilities in zip(pieces, variants, samples, strict=True):
             own.append(variant.weighted_values(noise.shake_(probabilities, form)))
+        if summed_in is not None:
+            deviation = running_sum_noise(exact, exact_probabilities, summed_in)
+            for own in pieces:
+                noise.move_(own[-1], deviation)
     return [noise.shake_(torch.cat(own, -2), form) for own in pieces]

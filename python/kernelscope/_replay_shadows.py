@@ -314,7 +314,9 @@ class Shadows(_python_dispatch.TorchDispatchMode):
             Attention(variant._replace(args=self.narrowed(operation, variant, range(3), kept_in)).named())
             for variant in self.variants(operation, form)
         ]
-        shadows = unfused_attention(Attention(operation.named()), variants, self.noise, form)
+        # A kernel that reads a cache of f16 may sum in f16 too. Nothing sums in a coarser format.
+        summed_in = F16 if self.precision().cache is F16 else None
+        shadows = unfused_attention(Attention(operation.named()), variants, self.noise, form, summed_in)
         origin = self.after_product(operation.origin, form, kept_in, mixes_tokens=True)
         self.remember(output, origin, shadows)
         for other in others:

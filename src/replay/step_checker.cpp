@@ -46,7 +46,8 @@ struct judged_steps {
       if (!step.with_quantised_inputs) continue;
       products.push_back({graph.roles[at], step.plain.seen.measured.levels[typical_row],
                           (*step.plain.noise.measured)[typical_row],
-                          (*step.with_quantised_inputs->noise.measured)[typical_row]});
+                          (*step.with_quantised_inputs->noise.measured)[typical_row],
+                          step.plain.seen.measured.levels[worst_row], step.plain.seen.measured.rows});
     }
     const std::vector<bool> quantised = may_quantise_inputs(products);
     std::size_t product = 0;

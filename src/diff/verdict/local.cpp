@@ -155,17 +155,26 @@ std::vector<bool> may_quantise_inputs(std::span<const quantised_product> product
   // A witness would be far noisier with quantised inputs, and has no more than the plain noise.
   constexpr double far_noisier = 2, no_more = 1.2;
   constexpr int least_witnesses = 4, witnesses_per_exception = 4;
-  const auto is_plain = [](const quantised_product& each) { return each.error <= no_more * each.plain_noise; };
+  const auto is_plain = [](const quantised_product& each) {
+    // Decode steps may have had another kernel than the prompt, and be few among its rows.
+    return each.error <= no_more * each.plain_noise && each.worst_row <= row_limit * each.plain_noise;
+  };
   int witnesses = 0, exceptions = 0;
+  // Engines choose a kernel by the number of rows, so witnesses say nothing of a product with fewer.
+  std::int64_t fewest_rows = INT64_MAX;
   std::map<int, int> plain_of_role;
   for (const quantised_product& each : products) {
-    witnesses += is_plain(each) && each.quantised_noise >= far_noisier * each.plain_noise ? 1 : 0;
+    if (is_plain(each) && each.quantised_noise >= far_noisier * each.plain_noise) {
+      ++witnesses;
+      fewest_rows = std::min(fewest_rows, each.rows);
+    }
     exceptions += is_plain(each) ? 0 : 1;
     plain_of_role[each.role] += is_plain(each) ? 1 : -1;
   }
   const bool mostly_plain = witnesses >= std::max(least_witnesses, witnesses_per_exception * exceptions);
   std::vector<bool> may;
-  for (const quantised_product& each : products) may.push_back(!mostly_plain || plain_of_role[each.role] < 0);
+  for (const quantised_product& each : products)
+    may.push_back(!mostly_plain || plain_of_role[each.role] < 0 || each.rows < fewest_rows);
   return may;
 }
 

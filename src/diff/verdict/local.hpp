@@ -16,6 +16,8 @@ struct quantised_product {
   int role = 0;
   /// The typical row's error, and its noise without and with quantised inputs.
   double error = 0, plain_noise = 0, quantised_noise = 0;
+  double worst_row = 0;
+  std::int64_t rows = 0;
 };
 
 /// For each product, whether it may have the noise of quantised inputs: unless the others show that they have not.

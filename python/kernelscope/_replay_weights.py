@@ -3,7 +3,7 @@
 import os
 import re
 import warnings
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Container, Iterable, Iterator, Mapping
 
 import torch
 from torch import Tensor
@@ -75,15 +75,13 @@ def declared_rules(precision: object) -> list[str]:
     return rules
 
 
-def finding_of(fault: Fault, pair: Pair, path: str) -> Finding:
+def finding_of(fault: Fault, pair: Pair, is_used: bool, path: str) -> Finding:
     evidence = {**fault.evidence, "weight": fault.name, "reference_weight": pair.reference_name, "weights": path}
-    first = f"The weight {fault.name} is wrong. The operation was judged apart, with the run's weights."
-    if fault.pattern == "mismatch":
-        first = f"The weight {fault.name} is wrong."
-    return Finding(fault.pattern, [first, *fault.measured], (), evidence)
+    apart = " The operation itself was judged with the run's weight." if is_used else ""
+    return Finding(fault.pattern, [f"The weight {fault.name} is wrong.{apart}", *fault.measured], (), evidence)
 
 
-def findings_of(report: Report, reference: Weights, path: str = "") -> dict[str, Finding]:
+def findings_of(report: Report, reference: Weights, used: Container[str], path: str = "") -> dict[str, Finding]:
     """A weight that the run uses in two places is reported at the first."""
     findings: dict[str, Finding] = {}
     seen = set()
@@ -92,7 +90,7 @@ def findings_of(report: Report, reference: Weights, path: str = "") -> dict[str,
         name = pair.reference_name.partition(" + ")[0]
         if (key := (fault.name, id(reference.get(name)))) not in seen:
             seen.add(key)
-            findings.setdefault(name, finding_of(fault, pair, path))
+            findings.setdefault(name, finding_of(fault, pair, name in used, path))
     return findings
 
 
@@ -139,7 +137,10 @@ def of_file(model: torch.nn.Module, path: str, precision: object) -> RunWeights:
     text = f"The run's weights were compared with the reference's, and then used. They are from {path}."
     notes = [("weights", "", text, ""), *not_compared(left)]
     return RunWeights(
-        ReadWeights(reference, compared, parts), formats, findings_of(report, reference, os.path.abspath(path)), notes
+        ReadWeights(reference, compared, parts),
+        formats,
+        findings_of(report, reference, parts, os.path.abspath(path)),
+        notes,
     )
 
 
@@ -170,7 +171,7 @@ def of_module(model: torch.nn.Module, run: torch.nn.Module, precision: object) -
     judged = [pair for pair in report.tensors if pair.status != "unchecked" and pair.name in changed]
     values |= {pair.name: theirs[pair.name] for pair in judged}
     formats = {pair.name: pair.precision for pair in judged if find_format(pair.precision)}
-    return RunWeights(values, formats, findings_of(report, ours), not_compared(sorted(changed - values.keys())))
+    return RunWeights(values, formats, findings_of(report, ours, values), not_compared(sorted(changed - values.keys())))
 
 
 def models_named_in(trace: Path) -> Iterable[str]:

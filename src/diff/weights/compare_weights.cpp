@@ -216,8 +216,9 @@ void add_weight_notes(const paired_weights& paired, const std::vector<judged_wei
   for (const std::string& note : paired.notes) report.notes.push_back({"pairing", "", note});
   add_doubts(paired, judged, report);
   add_gaps(paired, report);
-  if (!report.faults.empty()) report.to_settle.clear();
-  if (report.faults.empty()) rank_layers(paired, judged, report);
+  if (!report.faults.empty()) return report.to_settle.clear();
+  report.notes.push_back({"unchecked", "", "Only weights were compared, and not settings such as the rotary base."});
+  rank_layers(paired, judged, report);
 }
 
 /// A heat map is some 200 KB, and a model may have hundreds of wrong weights.

@@ -121,6 +121,7 @@ TUNED = {
     "llama": small("llama", text, GROUPED),
     "gemma2": small("gemma2", text, GROUPED, sliding_window=16),
     "qwen3_moe": small("qwen3_moe", text, EXPERTS, num_experts=8),
+    "mixtral": small("mixtral", text, EXPERTS, num_local_experts=8),
     "bert": small("bert", text, TEXT),
     "t5": small("t5", translation, T5),
     "vit": small("vit", picture, SIZES, image_size=PIXELS, patch_size=12),
@@ -161,11 +162,11 @@ HELD_OUT_TRAINED = {
 ARCHITECTURES = TUNED | TUNED_TRAINED | HELD_OUT | HELD_OUT_TRAINED
 
 
-def cases(name: str, seed: int, device: str = "cpu", clean_only: bool = False) -> Iterator[Case]:
+def cases(name: str, seed: int, device: str = "cpu", wanted: str = "") -> Iterator[Case]:
     build, inputs = ARCHITECTURES[name]
     torch.manual_seed(seed)
 
     def on_device(rng: random.Random) -> Inputs:
         return {key: value.to(device) for key, value in inputs(rng).items()}
 
-    return cases_of(name, build().to(device), on_device, seed, clean_only)
+    return cases_of(name, build().to(device), on_device, seed, wanted)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import gc
 import itertools
 import random
+import re
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
@@ -66,15 +67,16 @@ def planted(
 
 
 def cases_of(
-    name: str, reference: nn.Module, make_inputs: Callable[[random.Random], Inputs], seed: int, clean_only: bool = False
+    name: str, reference: nn.Module, make_inputs: Callable[[random.Random], Inputs], seed: int, wanted: str = ""
 ) -> Iterator[Case]:
+    """`wanted` is a regular expression, which is searched for in FORMAT/NUMBER/FAULTS."""
     reference = reference.eval().requires_grad_(False)
     rng = random.Random(f"{name} {seed}")
     turns = itertools.cycle(rng.sample(KINDS, len(KINDS)))
     for form, counts in PLAN.items():
         runs = Runs(reference, form)
         for number, count in enumerate(counts):
-            if count and clean_only:
+            if not re.search(wanted, f"{form}/{number}/{count}"):
                 continue
             gc.collect()  # A planted module refers to itself, so only this frees earlier copies.
             inputs = make_inputs(rng)

@@ -109,24 +109,22 @@ def parse_arguments() -> argparse.Namespace:
     names = [*GROUPS, *DECODERS, *architectures.ARCHITECTURES]
     parser.add_argument("--only", nargs="+", choices=names, default=["decoders"], help="models, or groups of them")
     parser.add_argument("--device", default="cpu", help="where both sides run; not for the three decoders")
-    parser.add_argument("--clean-only", action="store_true", help="plant no faults; not for the three decoders")
+    parser.add_argument("--cases", default="", help="a regex for FORMAT/NUMBER/FAULTS, as /0$; not for the decoders")
     parser.add_argument("--undeclared", action="store_true", help="do not tell the finder the run's precisions")
     parser.add_argument("--min-located", type=float, default=0.0, help="the share of faults that must be located")
     parser.add_argument("--max-false-alarms", type=int, default=sys.maxsize, help="clean runs that may be blamed")
     parser.add_argument("--max-extra", type=int, default=sys.maxsize, help="right modules that faulty runs may name")
     args = parser.parse_args()
     args.only = [name for each in args.only for name in GROUPS.get(each, [each])]
-    if (args.device != "cpu" or args.clean_only) and set(args.only) & set(DECODERS):
-        parser.error(f"--device and --clean-only do not apply to {', '.join(DECODERS)}")
+    if (args.device != "cpu" or args.cases) and set(args.only) & set(DECODERS):
+        parser.error(f"--device and --cases do not apply to {', '.join(DECODERS)}")
     return args
 
 
 def all_cases(args: argparse.Namespace) -> Iterator[tuple[int, Case]]:
     for seed, name in itertools.product(args.seed, args.only):
         is_decoder = name in DECODERS
-        cases = (
-            DECODERS[name](name, seed) if is_decoder else architectures.cases(name, seed, args.device, args.clean_only)
-        )
+        cases = DECODERS[name](name, seed) if is_decoder else architectures.cases(name, seed, args.device, args.cases)
         # Planting collects garbage for each case, which need not look at the libraries each time.
         gc.freeze()
         yield from ((seed, case) for case in cases)

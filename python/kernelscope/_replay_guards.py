@@ -102,17 +102,19 @@ def with_weights(modules: Modules, given: Mapping[str, Tensor]) -> Iterator[None
         for key, tensor in members.items()
         if tensor is not None
     ]
-    # Tied weights stay tied, unless each is given.
+    # Tied weights stay tied, unless they are given different values.
     tied = {id(tensor): name for name, _, _, tensor in reversed(slots) if name in given}
-    made: dict[tuple[int, str | None], Tensor] = {}
+    made: dict[tuple[int, int], tuple[Tensor, Tensor]] = {}
     try:
         for name, members, key, tensor in slots:
             source = name if name in given else tied.get(id(tensor))
             if source is None and not is_narrow(tensor):
                 continue
-            if (id(tensor), source) not in made:
-                made[id(tensor), source] = replacement(name, tensor, tensor if source is None else given[source])
-            members[key] = made[id(tensor), source]  # type: ignore[assignment]
+            values = tensor if source is None else given[source]
+            if (id(tensor), id(values)) not in made:
+                # Holding the values keeps their id from being used again.
+                made[id(tensor), id(values)] = values, replacement(name, tensor, values)
+            members[key] = made[id(tensor), id(values)][1]  # type: ignore[assignment]
         yield
     finally:
         for _, members, key, tensor in slots:

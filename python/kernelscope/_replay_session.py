@@ -27,6 +27,9 @@ from ._replay_steps import Call, Steps
 
 # Rows that are further apart than this share of their size belong to different tokens.
 MOST_ROW_DISTANCE = 0.5
+# Each sample of the noise costs one more pass of the reference. A weight's gradient is a sum over only the tokens, so
+# its noise has fewer causes, and takes more draws to show.
+SAMPLES, SAMPLES_WITH_GRADIENTS = 2, 4
 
 
 class Unfused(TorchFunctionMode):
@@ -75,9 +78,9 @@ class Session:
             **{name: parse_format(form) for name, form in weights.formats.items()},
         }
         self.memories = Memories(modules)
-        self.shadows = Shadows(
-            self.memories, self.precision, run.integers, functools.cache(self.weight_format), frozenset(weights.values)
-        )
+        samples = SAMPLES_WITH_GRADIENTS if options.gradients else SAMPLES
+        formats, from_run = functools.cache(self.weight_format), frozenset(weights.values)
+        self.shadows = Shadows(self.memories, self.precision, run.integers, formats, from_run, samples)
         self.steps = Steps(self.shadows, weights.faults, options.on_step)
         self.calls: list[Call] = []
         self.occurrences: collections.Counter[str] = collections.Counter()

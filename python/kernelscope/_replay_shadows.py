@@ -34,9 +34,7 @@ from ._replay_noise import Noise, deviation, is_inexact
 from ._replay_operators import DROPOUTS, GATHERS, PRODUCTS, Does, Operator, operator_of
 from ._replay_precision import Precision
 from ._replay_products import exactly, quantisation_noise, unbiased_part
-
-# After a product with quantised weights there are as many again, for which it has quantised its inputs too.
-SAMPLES = 2
+from ._replay_sums import running_sum_deviation, terms_added_in_place
 
 
 class Operation(NamedTuple):
@@ -47,6 +45,7 @@ class Operation(NamedTuple):
     # By the id of each tensor among the arguments.
     memories: Mapping[int, Memory]
     origin: Origin
+    samples: int
 
     def named(self) -> dict[str, Any]:
         return {**dict(zip(self.operator.parameters, self.args, strict=False)), **self.kwargs}
@@ -55,7 +54,7 @@ class Operation(NamedTuple):
         return self.function(*self.args, **self.kwargs)
 
     def sample_count(self) -> int:
-        return max([SAMPLES, *(len(memory.shadows) for memory in self.memories.values())])
+        return max([self.samples, *(len(memory.shadows) for memory in self.memories.values())])
 
     def with_tensors(self, change: Callable[[Tensor], Tensor]) -> "Operation":
         kwargs = {key: changed(value, change) for key, value in self.kwargs.items()}
@@ -87,10 +86,13 @@ class Shadows(_python_dispatch.TorchDispatchMode):
         integers: Callable[[], Iterable[Tensor]],
         weight_format: Callable[[str], Format | None],
         from_run: frozenset[str],
+        samples: int,
     ) -> None:
         super().__init__()  # type: ignore[no-untyped-call]
         self.memories, self.precision, self.integers = memories, precision, integers
         self.weight_format, self.from_run = weight_format, from_run
+        # After a product with quantised weights there are as many again, for which it has quantised its inputs too.
+        self.samples = samples
         self.noise = Noise()
         self.operations = 0
         self.followed_choices = 0
@@ -134,7 +136,7 @@ class Shadows(_python_dispatch.TorchDispatchMode):
             marks = origin.marks | (Mark.DECLARED if self.precision().is_declared else Mark.NONE)
             origin = origin._replace(operations=origin.operations | 1 << self.operations, marks=marks)
             self.operations += 1
-        operation = Operation(function, operator, args, kwargs, memories, origin)
+        operation = Operation(function, operator, args, kwargs, memories, origin, self.samples)
         is_plain = all(has_storage(tensor) and tensor.numel() > 0 for tensor in tensors)
         handler = self.handlers.get(operator.does) if is_plain or operator.does is Does.DRAW else None
         return (handler or self.compute)(operation)
@@ -203,6 +205,8 @@ class Shadows(_python_dispatch.TorchDispatchMode):
             if operation.operator.does is Does.COMPUTE and is_inexact(result):
                 form = self.arithmetic_for(origin, result.dtype)
                 self.noise.shake_(result, form)
+                if (terms := terms_added_in_place(operation.operator.name, operation.args, result)) is not None:
+                    self.noise.move_(result, running_sum_deviation(result, terms), form.relative)
                 # The lowest number, as a mask has it, must not become infinite.
                 if operation.operator.name == "add" and origin.level is Level.ACTIVATION and not result.is_complex():
                     result.clamp_(min=torch.finfo(result.dtype).min)
@@ -281,7 +285,7 @@ class Shadows(_python_dispatch.TorchDispatchMode):
             return self.compute(operation._replace(operator=operation.operator._replace(does=Does.MOVE)))  # type: ignore[no-any-return]
         result: Tensor = operation.run()
         stored = self.format_of_weights(table.origin)
-        shadows = [each.clone() for each in self.samples_of(result, table, SAMPLES)]
+        shadows = [each.clone() for each in self.samples_of(result, table, self.samples)]
         if stored.is_quantised and not table.origin.weights <= self.from_run:
             shadows = [self.noise.move_(each, deviation(result, stored)) for each in shadows]
         origin = operation.origin._replace(level=Level.ACTIVATION, operands=coarsest(operation.origin.operands, stored))
@@ -378,8 +382,10 @@ class Shadows(_python_dispatch.TorchDispatchMode):
                 is_rounded_already=operands[weight_at].weights <= self.from_run,
                 is_convolution=is_convolution,
             )
-            more = [self.noise.move_(each.clone(), wider) for each in shadows[-SAMPLES:]]
-            shadows = [each if plain is None else self.noise.move_(each, plain) for each in shadows[:SAMPLES]] + more
+            more = [self.noise.move_(each.clone(), wider) for each in shadows[-self.samples :]]
+            shadows = [
+                each if plain is None else self.noise.move_(each, plain) for each in shadows[: self.samples]
+            ] + more
         mixes_tokens = is_convolution or weight_at is None
         self.remember(result, self.after_product(origin, form, coarsest(kept_in, stored), mixes_tokens), shadows)
         return result
@@ -392,7 +398,7 @@ class Shadows(_python_dispatch.TorchDispatchMode):
             return result
         samples = [torch.sub(*variant.args) for variant in self.variants(operation)]
         other = result ^ near_threshold(torch.sub(*operation.args), samples)
-        self.remember(result, origin, [other.clone() for _ in range(SAMPLES)])
+        self.remember(result, origin, [other.clone() for _ in range(self.samples)])
         return result
 
     def choose(self, operation: Operation) -> Any:

@@ -18,7 +18,7 @@ from ._replay_noise import is_inexact
 from ._replay_padding import padded_elements, rows_of, without
 from ._replay_run import Counterpart, Point
 from ._replay_seams import Finding, Step
-from ._replay_shadows import SAMPLES, Shadows
+from ._replay_shadows import Shadows
 
 # A row with a near-tie is set aside once its error is this many times its noise, which is below any limit for a row.
 FLIPPED_ROW = 2
@@ -132,7 +132,7 @@ class Steps:
             kept = Mark.GATHERED if call.has_gathered_rows else Mark.NONE if is_inexact(target) else Mark.CHOSEN
             level = Level.ACTIVATION if is_inexact(target) else Level.TABLE
             origin = Origin(level, steps=frozenset(range(len(self.names))[-1:]), marks=memory.origin.marks & kept)
-            shadows = memory.shadows[:SAMPLES] if present is not None else ()
+            shadows = memory.shadows[: self.shadows.samples] if present is not None else ()
             self.memories.assign(target, Memory(origin, shadows, found.values.data_ptr()))
 
     def compare(
@@ -147,7 +147,7 @@ class Steps:
         padding: Tensor | None,
     ) -> None:
         own, origin = point.tensor.detach(), memory.origin
-        count = max(SAMPLES, len(memory.shadows))
+        count = max(self.shadows.samples, len(memory.shadows))
         samples = self.shadows.samples_of(own, memory, count) if is_inexact(own) else []
         own, actual, *samples = (without(padding, each) for each in (own, actual, *samples))
         aside = None if present is None else without(padding, ~present)
@@ -204,8 +204,8 @@ class Steps:
             about,
             views[0].view,
             views[1].view,
-            [each.view for each in views[2 : 2 + SAMPLES]],
-            [each.view for each in views[2 + SAMPLES :]],
+            [each.view for each in views[2 : 2 + self.shadows.samples]],
+            [each.view for each in views[2 + self.shadows.samples :]],
             rounding_name,
             coarsest(rounding, origin.operands).name if is_inexact(expected) else "",
             bool(origin.marks & Mark.MAY_BE_QUANTISED),
@@ -242,8 +242,8 @@ class Steps:
                     weights,
                     expected,
                     actual,
-                    samples[:SAMPLES],
-                    samples[SAMPLES:],
+                    samples[: self.shadows.samples],
+                    samples[self.shadows.samples :],
                     rounding_name,
                 )
             )

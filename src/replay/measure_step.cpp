@@ -20,6 +20,9 @@ constexpr double least_row_share = 0.7;
 constexpr double least_scale = 1e-150;
 /// A tensor that is this many times smaller than its dtype's normal values has underflowed, and must not pass.
 constexpr double most_underflow = 64;
+/// Where a row's noise has few causes, a few samples may miss it. So no lone row is taken to have less noise than this
+/// share of the rows stays within.
+constexpr double noisy_rows = 0.9;
 
 /// The passes over one step, on whichever device holds it.
 class step_passes {
@@ -72,35 +75,38 @@ double length_of(const step_error_sums& sums, const step_operands& step) {
 /// Rows that are zero on both sides say nothing of the noise.
 bool has_values(const step_error_sums& sums) { return sums.signal_squares > 0 || sums.error_squares > 0; }
 
-double typical_noise(std::span<const step_error_sums> rows, const step_operands& step) {
+/// The noise that this share of the rows stays within.
+double row_noise(std::span<const step_error_sums> rows, const step_operands& step, double share) {
   std::vector<double> squares;
   for (const step_error_sums& sums : rows) {
     if (has_values(sums)) squares.push_back(sums.noise_squares / length_of(sums, step));
   }
-  return std::sqrt(quantile(squares, 0.5));
+  return std::sqrt(quantile(squares, share));
 }
 
 /// Sets each row's weight too.
 void conclude_rows(std::span<const step_error_sums> rows, step_passes& passes, step_measurement& result) {
   measurement& error = result.error;
   const double typical_square = result.noise[typical_row] * result.noise[typical_row];
+  const double noisy = row_noise(rows, passes.step, noisy_rows);
+  const auto weight_for = [&](double square) { return square > typical_square ? typical_square / square : 1; };
   std::vector<double> levels, gains, evennesses, means;
   for (std::size_t at = 0; at < rows.size(); ++at) {
     const step_error_sums& sums = rows[at];
     if (!has_values(sums)) continue;
     const double length = length_of(sums, passes.step), noise_square = sums.noise_squares / length;
-    const double weight = noise_square > typical_square ? typical_square / noise_square : 1;
+    const double weight = weight_for(noise_square), lone_weight = weight_for(std::max(noise_square, noisy * noisy));
     passes.rows[at].weight = weight;
     levels.push_back(std::sqrt(weight * sums.error_squares / length));
     means.push_back(std::sqrt(weight) * sums.errors / length);
     gains.push_back(sums.signal_squares > 0 ? sums.products * std::sqrt(weight / sums.signal_squares / length) : 0);
     evennesses.push_back(sums.error_squares > 0 ? sums.error_sizes / std::sqrt(sums.error_squares * length) : 0);
-    error.levels[peak] = std::max(error.levels[peak], std::sqrt(weight * sums.peak_square));
+    error.levels[worst_row] = std::max(error.levels[worst_row], std::sqrt(lone_weight * sums.error_squares / length));
+    error.levels[peak] = std::max(error.levels[peak], std::sqrt(lone_weight * sums.peak_square));
     result.noise[peak] = std::max(result.noise[peak], std::sqrt(weight * sums.noise_peak_square));
   }
   error.rows = std::ssize(levels);
   error.levels[typical_row] = quantile(levels, 0.5);
-  error.levels[worst_row] = quantile(levels, 1);
   error.best_row = quantile(levels, 0);
   error.levels[gain] = std::abs(quantile(gains, 0.5));
   error.mean = std::abs(quantile(means, 0.5));
@@ -159,7 +165,7 @@ step_measurement measure_step(const tensor_view& expected, const tensor_view& ac
   for (const size_sums& sums : sizes) result.error.nonzero += std::llround(sums.nonzero);
   result.error.magnitude = scale_rows(passes, sizes);
   const std::vector<step_error_sums> rows = passes.sum_rows<step_error_sums>();
-  result.noise[typical_row] = typical_noise(rows, passes.step);
+  result.noise[typical_row] = row_noise(rows, passes.step, 0.5);
   conclude_rows(rows, passes, result);
   conclude_totals(rows, result);
   result.error.levels[worst_column] = worst_column_of(passes.sum_columns(), result.noise[typical_row]);

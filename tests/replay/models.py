@@ -117,12 +117,13 @@ def in_int8(rows):
 
 
 def quantise(run, rounded, inputs):
-    """The linear layers of the blocks. Their dtype does not show it."""
+    """The linear layers of the blocks. They round as they go, so nothing that they hold shows it."""
     for module in run.layers.modules():
         if isinstance(module, nn.Linear):
-            module.weight.data = rounded(module.weight.data)
-            if inputs:
-                module.forward = lambda x, forward=module.forward: forward(rounded(x))
+            weight = rounded(module.weight.data)
+            module.forward = lambda x, weight=weight, bias=module.bias: nn.functional.linear(
+                rounded(x) if inputs else x, weight, bias
+            )
     return run
 
 

@@ -101,10 +101,14 @@ bool looks_quantised(const measurement& measured, const expected_noise& own, con
   const double level = measured.levels[typical_row];
   if (level > own.most_undeclared || level <= judged.expected) return false;
   const double shared = limit_for(most_shared, static_cast<double>(measured.nonzero)) * level;
-  const double noise_peak = level / judged.expected * (*own.measured)[peak];
+  // A column with a scale of its own has the noise of its largest weight, which may be far above all others.
+  measurement rest = measured;
+  const double column = measured.levels[worst_column];
+  if (column <= most_noise) rest.levels[worst_column] = 0;
+  const double noise_peak = std::max(level / judged.expected * (*own.measured)[peak], column / most_spread);
   return measured.evenness >= least_evenness && measured.evenness <= most_evenness &&
          std::max(measured.levels[gain], measured.mean) <= shared &&
-         uneven_excess(measured, level, noise_peak) <= most_spread;
+         uneven_excess(rest, level, noise_peak) <= most_spread;
 }
 
 /// A format is used in most layers of a role, or in a lone operation beside such a role. A bug comes in one layer.

@@ -45,8 +45,9 @@ def run(command: Command, status: int = 0) -> None:
 
 
 def added_by_record(program: str, trace: Path, command: Command, status: int) -> Times:
-    shutil.rmtree(trace, ignore_errors=True)
     plain = milliseconds(partial(run, command))
+    # Just before, as for the plain write: a virtual machine is slow to get back pages that have long been free.
+    shutil.rmtree(trace, ignore_errors=True)
     recorded = milliseconds(partial(run, [program, "record", trace, "--", *command], status))
     return {clock: recorded[clock] - plain[clock] for clock in plain}
 

@@ -44,6 +44,10 @@ PYTHON
   "$1/bin/kernelscope" diff "$1/reference" "$1/run" >report || status=$?
   [[ $status == 1 ]]
   grep 'FAULT at y' report
+  "$1/bin/kernelscope" record "$1/recorded" -- "$1/bin/python" -c '
+import sys, numpy, kernelscope
+assert "python_hook" in sys.modules["sitecustomize"].__file__ and "ggml_preload.so" in open("/proc/self/maps").read()
+kernelscope.record("x", numpy.ones(4))'
 }
 
 link_against() {

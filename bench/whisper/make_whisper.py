@@ -33,11 +33,11 @@ def speak(path: Path) -> np.ndarray:
     with wave.open(str(path), "wb") as file:
         file.setparams((1, samples.itemsize, SAMPLE_RATE, 0, "NONE", ""))
         file.writeframes(samples.tobytes())
-    return samples.astype(np.float32) / 2**15
+    return np.asarray(samples / 2**15, np.float32)
 
 
 def record_run(out: Path, whisper: Path, name: str) -> None:
-    program = [whisper / "bin/whisper-cli", "-m", out / "whisper-tiny.bin", "-f", out / "speech.wav"]
+    program: list[str | Path] = [whisper / "bin/whisper-cli", "-m", out / "whisper-tiny.bin", "-f", out / "speech.wav"]
     options = ["--threads", "1", "--no-prints", *GREEDY, *RUNS[name]]
     subprocess.run([sys.executable, "-m", "kernelscope", "record", out / name, "--", *program, *options], check=True)
 

@@ -69,7 +69,9 @@ class probe {
   static constexpr std::size_t row_bytes = columns * sizeof(float), memory_bytes = 64 << 10;
   static constexpr char name[] = "probe";
 
-  bool holds(const void* address) const {
+  template <class Item>
+  bool holds(const Item* item) const {
+    const auto* address = static_cast<const void*>(item);
     return std::less<>()(static_cast<const void*>(memory_.data()), address) &&
            std::less<>()(address, static_cast<const void*>(&memory_.back()));
   }

@@ -6,7 +6,9 @@
 namespace kernelscope::ggml {
 namespace {
 
-const tensor& owner_of(const tensor& values) { return values.view_source == nullptr ? values : *values.view_source; }
+const tensor& owner_of(const vertex& node) {
+  return node.values->view_source == nullptr ? *node.values : *node.values->view_source;
+}
 
 template <class Item>
 void add_once(std::vector<Item>& items, const Item& item) {
@@ -35,12 +37,12 @@ void lineage::add_recorded(const vertex& node) {
   const recorded_tensor& recorded = recorded_[&node] = {node.name, ++uses_[node.name]};
   if (node.is_leaf() || !node.readers.empty()) return;
   // A graph's result, which the next graph may view.
-  const tensor& owner = owner_of(*node.values);
+  const tensor& owner = owner_of(node);
   memory_[{owner.buffer, owner.data}] = {{0, SIZE_MAX, graph_number_, {.inputs = {recorded}}}};
 }
 
 void lineage::add_write(const library& ggml, const vertex& write) {
-  const tensor& owner = owner_of(*write.values);
+  const tensor& owner = owner_of(write);
   const std::size_t begin = write.values->view_offset, end = begin + ggml.span_of(*write.values);
   ancestry from = ancestry_of(ggml, write);
   std::vector<stored_range>& ranges = memory_[{owner.buffer, owner.data}];
@@ -55,7 +57,7 @@ void lineage::add_write(const library& ggml, const vertex& write) {
 void lineage::add_leaf(const library& ggml, const vertex& read, ancestry& found) const {
   const vertex& leaf = read.origin();
   if (leaf.is_input()) return;
-  const tensor& owner = owner_of(*leaf.values);
+  const tensor& owner = owner_of(leaf);
   const bool is_result = ggml.op_of(owner) != "NONE";
   const auto stored = memory_.find({owner.buffer, owner.data});
   const bool is_cache = stored != memory_.end() && leaf.own_name.empty();

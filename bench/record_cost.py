@@ -45,24 +45,23 @@ def run(command: Command, status: int = 0) -> None:
 
 
 def added_by_record(program: str, trace: Path, command: Command, status: int) -> Times:
-    plain = milliseconds(partial(run, command))
-    # Just before, as for the plain write: a virtual machine is slow to get back pages that have long been free.
     shutil.rmtree(trace, ignore_errors=True)
+    plain = milliseconds(partial(run, command))
     recorded = milliseconds(partial(run, [program, "record", trace, "--", *command], status))
     return {clock: recorded[clock] - plain[clock] for clock in plain}
 
 
-def write_files(folder: Path, data: bytes) -> None:
-    for start in range(0, len(data), FILE_BYTES):
-        (folder / str(start)).write_bytes(memoryview(data)[start : start + FILE_BYTES])
+def write_files(folder: Path, size: int, data: memoryview) -> None:
+    for start in range(0, size, len(data)):
+        (folder / str(start)).write_bytes(data[: size - start])
 
 
-def time_to_write(trace: Path) -> Times:
-    """The same bytes, from memory into the same folder. Neither this nor `record` waits for the disk."""
-    data = b"".join(path.read_bytes() for path in trace.glob("*/*"))
-    shutil.rmtree(trace)
-    trace.mkdir()
-    return milliseconds(partial(write_files, trace, data))
+def time_to_write(folder: Path, size: int) -> Times:
+    """Neither this nor `record` waits for the disk.
+
+    It writes beside the trace, not in its place: a virtual machine fills pages that were just freed much faster.
+    """
+    return milliseconds(partial(write_files, folder, size, memoryview(os.urandom(FILE_BYTES))))
 
 
 def report(name: str, added: list[Times], against: str, limits: list[Times]) -> None:
@@ -106,9 +105,9 @@ def main() -> None:
         added, writes = [], []
         for _ in range(args.repeats):
             added.append(added_by_record(args.program, trace, command, status=0))
-            megabytes = sum(path.stat().st_size for path in trace.glob("*/*")) >> 20
-            writes.append(time_to_write(trace))
-        report(f"record adds to SmolLM2 on 128 tokens, {megabytes} MiB", added, "writing as much", writes)
+            size = sum(path.stat().st_size for path in trace.glob("*/*"))
+            writes.append(time_to_write(trace, size))
+        report(f"record adds to SmolLM2 on 128 tokens, {size >> 20} MiB", added, "writing as much", writes)
 
 
 if __name__ == "__main__":

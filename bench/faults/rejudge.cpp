@@ -35,6 +35,33 @@ bool read(std::istream& table, std::vector<Item>& items) {
   return table.read(reinterpret_cast<char*>(items.data()), std::ssize(items) * sizeof(Item)).good();
 }
 
+/// Each tensor's first step, then its count of inputs or -1, then those.
+std::vector<std::int64_t> flat_edges(const diagnose::run_graph& graph) {
+  std::vector<std::int64_t> flat;
+  for (std::int64_t at = 0; at < std::ssize(graph.inputs); ++at) {
+    const std::vector<std::int64_t>* inputs = graph.inputs_of(at);
+    flat.insert(flat.end(), {graph.first_step[at], inputs == nullptr ? -1 : std::ssize(*inputs)});
+    if (inputs != nullptr) flat.insert(flat.end(), inputs->begin(), inputs->end());
+  }
+  return flat;
+}
+
+bool read_case(std::istream& table, diagnose::measured_run& one) {
+  std::vector<std::int64_t> flat;
+  one = {};
+  if (!read(table, one.seen) || !read(table, one.noise) || !read(table, one.graph.roles)) return false;
+  if (!read(table, flat)) return false;
+  for (auto next = flat.begin(); next != flat.end();) {
+    one.graph.first_step.push_back(*next++);
+    const std::int64_t count = *next++;
+    one.graph.inputs.emplace_back();
+    if (count < 0) continue;
+    one.graph.inputs.back().emplace(next, next + count);
+    next += count;
+  }
+  return true;
+}
+
 void measure_case(const std::string& line, std::ostream& table) {
   std::istringstream fields(line);
   std::string reference_path, run_path;
@@ -50,6 +77,7 @@ void measure_case(const std::string& line, std::ostream& table) {
   write(table, measured.seen);
   write(table, measured.noise);
   write(table, measured.graph.roles);
+  write(table, flat_edges(measured.graph));
   for (const auto& pair : measured.paired.pairs) std::cout << pair.run_name << '\t' << pair.reference_name << '\t';
   std::cout << '\n';
 }
@@ -81,7 +109,7 @@ int main(int count, char** arguments) try {
   std::vector<diagnose::measured_run> cases;
   for (int argument = 2; argument < count; ++argument) {
     std::ifstream table(arguments[argument], std::ios::binary);
-    for (diagnose::measured_run one; read(table, one.seen) && read(table, one.noise) && read(table, one.graph.roles);) {
+    for (diagnose::measured_run one; read_case(table, one);) {
       cases.push_back(one);
     }
   }

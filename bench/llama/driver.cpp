@@ -1,28 +1,26 @@
-// Feeds token ids to a GGUF model. Without --trace it sets no callback, and is an ordinary llama.cpp program.
+// Feeds token ids to a GGUF model. It is an ordinary llama.cpp program, for `kernelscope record` to trace.
 #include <llama-cpp.h>
 
 #include <cstdio>
-#include <numeric>
-#include <optional>
 #include <sstream>
-
-#include "recorder.hpp"
+#include <stdexcept>
+#include <string>
+#include <vector>
 
 namespace {
 
 constexpr const char* usage =
-    "usage: driver MODEL.gguf ID,ID,... [--trace FOLDER] [--everything] [--flash] [--kv f32|f16|q8_0]\n"
-    "              [--decode STEPS] [--last-row] [--blas]\n";
+    "usage: driver MODEL.gguf ID,ID,... [--flash] [--kv f32|f16|q8_0] [--decode STEPS] [--last-row] [--blas]\n";
 
 // The least that llama.cpp allocates: it pads the cache to a multiple of this.
 constexpr int context_length = 256;
 
 struct options {
-  std::string model, trace;
+  std::string model;
   std::vector<llama_token> tokens;
   ggml_type cache = GGML_TYPE_F16;
   int decode = 0;  // the last so many tokens are fed one at a time
-  bool everything = false, flash = false, last_row = false, blas = false;
+  bool flash = false, last_row = false, blas = false;
 };
 
 ggml_type cache_type(const std::string& name) {
@@ -40,16 +38,12 @@ options parse(const std::vector<std::string>& words) {
   for (size_t i = 2; i < words.size(); ++i) {
     const std::string& flag = words[i];
     const bool has_value = i + 1 < words.size();
-    if (flag == "--everything")
-      result.everything = true;
-    else if (flag == "--flash")
+    if (flag == "--flash")
       result.flash = true;
     else if (flag == "--blas")
       result.blas = true;
     else if (flag == "--last-row")
       result.last_row = true;
-    else if (flag == "--trace" && has_value)
-      result.trace = words[++i];
     else if (flag == "--kv" && has_value)
       result.cache = cache_type(words[++i]);
     else if (flag == "--decode" && has_value)
@@ -59,19 +53,6 @@ options parse(const std::vector<std::string>& words) {
   }
   if (result.decode < 0 || result.decode >= std::ssize(result.tokens)) throw std::runtime_error("too few tokens");
   return result;
-}
-
-std::vector<int32_t> range(int begin, int end) {
-  std::vector<int32_t> values(end - begin);
-  std::iota(values.begin(), values.end(), begin);
-  return values;
-}
-
-// The graph's inputs are leaves, which the callback never sees.
-void add_inputs(recorder& trace, const options& chosen, int begin, int count) {
-  trace.add_input({chosen.tokens.begin() + begin, chosen.tokens.begin() + begin + count}, "tokens");
-  trace.add_input(range(begin, begin + count), "positions");
-  trace.add_input(range(chosen.last_row ? count - 1 : 0, count), "output_rows");
 }
 
 void feed(llama_context* context, options& chosen, int begin, int count) {
@@ -104,19 +85,12 @@ void run(options chosen) {
   params.n_threads = params.n_threads_batch = 1;
   params.type_k = params.type_v = chosen.cache;
   params.flash_attn_type = chosen.flash ? LLAMA_FLASH_ATTN_TYPE_ENABLED : LLAMA_FLASH_ATTN_TYPE_DISABLED;
-  std::optional<recorder> trace;
-  if (!chosen.trace.empty()) {
-    params.cb_eval = recorder::on_node;
-    params.cb_eval_user_data = &trace.emplace(chosen.trace, chosen.everything);
-  }
   const llama_context_ptr context(llama_init_from_model(model.get(), params));
   if (!context) throw std::runtime_error("cannot make a context");
 
   const int total = std::ssize(chosen.tokens);
   for (int begin = 0, count = total - chosen.decode; begin < total; begin += count, count = 1) {
-    if (trace) add_inputs(*trace, chosen, begin, count);
     feed(context.get(), chosen, begin, count);
-    if (trace) trace->end_step();
   }
 }
 

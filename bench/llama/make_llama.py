@@ -49,7 +49,7 @@ CLEAN = {
     "f16_q8_cache": ("f16", "--flash --kv q8_0"),
     "f16_last_row": ("f16", "--flash --last-row"),
     "f16_decode": ("f16", "--flash --last-row --decode 3"),
-    "f16_every_node": ("f16", "--everything"),
+    "f16_token_by_token": ("f16", f"--flash --decode {TOKENS - 1}"),
     "bf16": ("bf16", ""),
     "q8_0": ("q8_0", "--flash"),
     "q4_0": ("q4_0", "--flash"),
@@ -110,16 +110,19 @@ def make_gguf(port: Port, path: Path, form: str, llama: Path) -> None:
 
 @dataclass(frozen=True)
 class Runner:
-    """Runs the driver on one prompt. Paths in the entries that it returns are relative to `out`."""
+    """Records the driver on one prompt. Paths in the entries that it returns are relative to `out`."""
 
     out: Path
     llama: Path
+    program: str
     tokens: list[int]
 
     def run(self, name: str, gguf: str, flags: list[str], expected: list[str] | None) -> Entry:
         """`expected` holds the reference's names that may be blamed first, or None for a clean run."""
         prompt = ",".join(map(str, self.tokens))
-        call(self.out / "driver", self.out / gguf, prompt, "--trace", self.out / "runs" / name, *flags)
+        call(
+            self.program, "record", self.out / "runs" / name, "--", self.out / "driver", self.out / gguf, prompt, *flags
+        )
         paths = {"reference": "reference", "run": f"runs/{name}", "gguf": gguf, "model": "model"}
         return {"name": name, **paths, "tokens": self.tokens, "flags": flags, "expected": expected}
 
@@ -145,6 +148,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("out", type=Path, help="a folder that does not exist yet")
     parser.add_argument("--llama", type=Path, required=True, help="llama.cpp's prefix, with bin, include and lib")
+    parser.add_argument("--program", default="build/bin/kernelscope")
     parser.add_argument("--seed", type=int, default=0, help="chooses the text, and each bug's layer and kernels")
     parser.add_argument("--layers", type=int, default=6, choices=range(2, 31), metavar="2..30")
     args = parser.parse_args()
@@ -155,6 +159,7 @@ def main() -> None:
     torch.set_num_threads(1)
     logging.disable_progress_bar()  # type: ignore[no-untyped-call, unused-ignore]
     (out / "gguf").mkdir(parents=True)
+    (out / "runs").mkdir()
     build_driver(out, llama)
     save_short_model(out / "model", args.layers)
     text = TEXTS[args.seed % len(TEXTS)]
@@ -162,7 +167,7 @@ def main() -> None:
     trace_reference(out, tokens)
     clean = read_port(out / "model")
 
-    runner = Runner(out, llama, tokens)
+    runner = Runner(out, llama, args.program, tokens)
     cases = [*runner.clean_cases(clean), *runner.faulty_cases(clean, args.seed)]
     (out / "cases.json").write_text("[\n" + ",\n".join(map(json.dumps, cases)) + "\n]\n")
     print(f"{len(cases)} cases in {out}")

@@ -22,8 +22,15 @@ constexpr const char* status_names[] = {"ok", "fault", "inherited", "diverged", 
 constexpr const char* allowance_names[] = {"declared_precision", "weights_dtype", "narrow_grid",     "partial_sums",
                                            "baseline",           "first_of_role", "amplifying_role", "uneven_input",
                                            "near_tie",           "choice_order",  "sign_flip",       "massive_input",
-                                           "activation",         "requantised",   "undecided_step"};
+                                           "activation",         "requantised",   "undecided_step",  "few_rows"};
 static_assert(std::size(allowance_names) == static_cast<std::size_t>(allowance::count));
+
+/// The reference's line must not pass for the run's.
+std::string source_of(const tensor_pair& pair) {
+  const std::string source = attribute(pair, io::trace_key::source);
+  const bool is_of_run = source.empty() || pair.run_attributes.contains(io::trace_key::source);
+  return is_of_run || !pair.run_attributes.contains(io::trace_key::op) ? source : "";
+}
 
 diff_tensor describe(const measured_run& run, std::size_t at, const judgement& judged) {
   const tensor_pair& pair = run.paired.pairs[at];
@@ -41,7 +48,7 @@ diff_tensor describe(const measured_run& run, std::size_t at, const judgement& j
   tensor.paired_by = to_string(pair.method);
   tensor.pairing_guessed = pair.guessed;
   tensor.pairing_detail = pair.reason + (pair.reason.empty() || pair.layout.empty() ? "" : "; ") + pair.layout;
-  tensor.source = attribute(pair, io::trace_key::source);
+  tensor.source = source_of(pair);
   if (const lineage* side = lineage_of(run, static_cast<std::int64_t>(at))) {
     diff_node node = side->node_of(static_cast<std::int64_t>(at));
     tensor.op = std::move(node.op);

@@ -34,17 +34,23 @@ pairing pair_or_refuse(const tensor_set& reference, const tensor_set& run, const
   return paired;
 }
 
-/// The coarsest format among the weights that went into a pair since its inputs.
-std::optional<precision> coarsest_weights(const measured_run& run, std::int64_t position) {
+/// The weights and caches that went into a pair since its inputs. Their noises add up, and the coarsest gives the name.
+std::optional<precision> weights_between(const measured_run& run, std::int64_t position) {
   const auto weights_in = [&](const lineage& side) { return side.weights_in(side.ancestry_of(position)); };
   const std::array sides = {weights_in(*run.reference_lineage), weights_in(*run.run_lineage)};
   std::optional<precision> coarsest;
+  std::array<double, 2> total{};
   for (const std::size_t side : {0, 1}) {
     for (const std::string& item : sides[side]) {
       const std::optional<precision> format = weights_precision(item, std::ranges::count(sides[1 - side], item) > 0);
-      if (format && (!coarsest || format->noise > coarsest->noise)) coarsest = format;
+      if (!format) continue;
+      total[side] = std::hypot(total[side], format->noise);
+      if (!coarsest || format->noise > coarsest->noise) coarsest = format;
     }
   }
+  // A long path through coarse weights must not excuse everything.
+  constexpr double most_added_up = 2;
+  if (coarsest) coarsest->noise = std::min(std::ranges::max(total), most_added_up * coarsest->noise);
   return coarsest;
 }
 
@@ -53,7 +59,7 @@ std::optional<precision> traced_precision(const measured_run& run, std::int64_t 
   const std::string text = attribute(run.paired.pairs[position], io::trace_key::precision);
   if (!text.empty()) return parse_precision(text);
   grounds = allowance::weights_dtype;
-  return coarsest_weights(run, position);
+  return weights_between(run, position);
 }
 
 void follow_edges(const tensor_set& reference, const tensor_set& run, measured_run& result) {

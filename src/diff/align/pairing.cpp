@@ -21,6 +21,7 @@ void link_entries(matching& state, const pairing_options& options) {
   mark_copies(state);
   unlink_misleading_names(state);
   link_by_values(state);
+  link_by_structure(state);
   link_by_order(state);
   complete_roles(state);
   prune_guesses(state);

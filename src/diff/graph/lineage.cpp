@@ -76,8 +76,8 @@ ancestry lineage::ancestry_of(std::int64_t position) const {
 std::vector<std::string> lineage::weights_in(const ancestry& found) const {
   std::vector<std::string> weights;
   for (const std::size_t place : found.tensors) {
-    for (std::string& weight : list_attribute(graph_.at(place), io::trace_key::weights)) {
-      weights.push_back(std::move(weight));
+    for (const std::string& weight : list_attribute(graph_.at(place), io::trace_key::weights)) {
+      add_once(weights, weight);
     }
   }
   return weights;

@@ -3,6 +3,7 @@
 #include "core/format.hpp"
 #include "core/text.hpp"
 #include "diff/match/stages.hpp"
+#include "diff/match/structure.hpp"
 #include "kernelscope/summarize.hpp"
 
 // Two linked tensors that disagree are either a fault or two different tensors. A fault reaches what follows it. Two
@@ -225,6 +226,7 @@ void prune_guesses(matching& state) {
   if (anchors == 0) return check_unanchored(state);
   const std::array open{state.open_entries(reference_side), state.open_entries(run_side)};
   const std::vector<indices> groups = links_by_roles(state);
+  const structure edges(state);
   std::vector<const indices*> dropped;
   // From the end, since a link is judged by what follows it.
   for (auto links = groups.rbegin(); links != groups.rend(); ++links) {
@@ -234,6 +236,9 @@ void prune_guesses(matching& state) {
     if (!keep && first.method == pair_method::order && !shapes_fit(state, first)) {
       keep = open[reference_side].empty() && open[run_side].empty() &&
              (surroundings(state, links->front(), trusted).spreads || (links->size() == 1 && 2 * by_name < anchors));
+    } else if (!keep && edges.contradicts(first)) {
+      // A run that reads the wrong tensor has other sources too, but its error spreads.
+      keep = surroundings(state, links->front(), trusted).spreads;
     } else if (!keep) {
       keep = !are_different_tensors(state, *links, trusted) ||
              (links->size() == 1 && has_no_rival(state, links->front(), trusted, open, 2 * by_name >= anchors));

@@ -28,6 +28,8 @@ void link_fused(matching& state, bool may_be_faulty);
 void link_by_role(matching& state, std::vector<link> candidates);
 /// Links the other layers of roles that are linked in some.
 void complete_roles(matching& state);
+/// Where both sides have edges: tensors that come from the same linked ones, through as many weights.
+void link_by_structure(matching& state);
 void link_by_order(matching& state);
 
 /// Removes links that are better explained as two tensors that only one side traces.

@@ -94,7 +94,9 @@ class follower {
 
   void find_grid_of(std::int64_t at) {
     const pair_values values = read_valid(pairs_[at]);
-    seen_[at].grid = find_grid(operands(values.reference.view, values.run.view), seen_[at].format.roundoff);
+    observation& seen = seen_[at];
+    seen.grid =
+        find_grid(operands(values.reference.view, values.run.view), seen.format.roundoff, seen.measured.magnitude);
   }
 
   /// Sequences of a batch do not meet, so one that follows other tokens is left out for good.

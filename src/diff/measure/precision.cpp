@@ -37,6 +37,15 @@ std::optional<dtype> format_of_bits(std::uint32_t bits, const measurement& measu
   return std::nullopt;
 }
 
+/// Each bit halves the noise, down to what the inputs get when a kernel rounds them to eight bits.
+precision integer_operands(int bits) {
+  constexpr const char* names[] = {"int1", "int2", "int3", "int4", "int5", "int6", "int7"};
+  // A model whose every product adds more is of no use.
+  constexpr double most = 0.3;
+  if (bits < 1 || bits > std::ssize(names)) return parse_precision("int8");
+  return {names[bits - 1], std::min(most, std::ldexp(parse_precision("int4").noise, 4 - bits)), 0};
+}
+
 }  // namespace
 
 precision stored_precision(dtype type) {
@@ -89,7 +98,7 @@ std::optional<precision> weights_precision(std::string_view text, bool in_common
   const std::string_view name = text.substr(text.find_last_of("=: ") + 1);
   const std::size_t letter = name.substr(0, 2).find_first_of("Qq");
   if (letter != std::string_view::npos && leading_digits(name.substr(letter + 1)) == 1) {
-    return parse_precision(name[letter + 1] == '8' || in_common ? "int8" : "int4");
+    return integer_operands(in_common ? 8 : name[letter + 1] - '0');
   }
   try {
     return parse_precision(name.ends_with("FP4") ? "fp4" : name);

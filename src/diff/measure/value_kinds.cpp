@@ -5,6 +5,7 @@
 #include <set>
 
 #include "backend/cpu/decode.hpp"
+#include "diff/measure/quantile.hpp"
 
 namespace kernelscope::diagnose {
 namespace {
@@ -31,8 +32,8 @@ bool is_whole(const layout& values) {
   return true;
 }
 
-/// Whether some scale turns each of the values into one of the format's. The largest is tried as each of them.
-bool lies_on_grid(const group& values, dtype format, double roundoff) {
+/// The largest unit that makes each of the values one of the format's, if any. The largest is tried as each of them.
+std::optional<double> grid_unit(const group& values, dtype format, double roundoff) {
   // Both the value and the largest were rounded. But no more than this share of a step may count as a hit.
   const double tolerance = 2 * roundoff + 1e-6, most_of_a_step = 0.2;
   double largest = 0;
@@ -44,14 +45,15 @@ bool lies_on_grid(const group& values, dtype format, double roundoff) {
       const double nearest = is_floating(format) ? decode(format, encode(format, scaled)) : std::round(scaled);
       return std::abs(scaled - nearest) <= std::min(tolerance * scaled, is_floating(format) ? scaled : most_of_a_step);
     };
-    if (std::isfinite(scale) && std::ranges::all_of(values, is_hit)) return true;
+    if (std::isfinite(scale) && std::ranges::all_of(values, is_hit)) return 1 / scale;
   }
-  return false;
+  return std::nullopt;
 }
 
-bool is_quantised(const layout& values, dtype format, double roundoff) {
+/// The median unit of some groups, if all of them lie on a grid of the format.
+std::optional<double> quantisation_unit(const layout& values, dtype format, double roundoff) {
   constexpr std::int64_t groups_tried = 8;
-  int telling = 0;
+  std::vector<double> units;
   for (std::int64_t tried = 0; tried < groups_tried; ++tried) {
     group drawn;
     cpu::decode(values, values.size / group_length / groups_tried * tried * group_length, group_length, drawn.data());
@@ -59,10 +61,12 @@ bool is_quantised(const layout& values, dtype format, double roundoff) {
     std::set<double> magnitudes;
     for (const double value : drawn) magnitudes.insert(std::isfinite(value) ? std::abs(value) : 0);
     if (magnitudes.size() < 4) continue;
-    if (!lies_on_grid(drawn, format, roundoff)) return false;
-    ++telling;
+    const std::optional<double> unit = grid_unit(drawn, format, roundoff);
+    if (!unit) return std::nullopt;
+    units.push_back(*unit);
   }
-  return 2 * telling >= groups_tried;
+  if (2 * std::ssize(units) < groups_tried) return std::nullopt;
+  return quantile(units, 0.5);
 }
 
 }  // namespace
@@ -88,15 +92,22 @@ bool is_constant(const layout& values) {
   return std::ranges::all_of(sample_values(values, samples), [&](double value) { return value == first; });
 }
 
-std::optional<precision> find_grid(const operands& pair, double roundoff) {
-  // The coarsest first, as its values lie on the finer grids too.
+std::optional<precision> find_grid(const operands& pair, double roundoff, double magnitude) {
+  // Values that use few codes lie on several grids, so the formats with the fewest come first.
   constexpr std::pair<dtype, const char*> grids[] = {
-      {dtype::e2m1, "fp4"}, {dtype::i4, "int4"}, {dtype::e5m2, "e5m2"}, {dtype::e4m3fn, "fp8"}, {dtype::i8, "int8"}};
+      {dtype::e2m1, "fp4"}, {dtype::i4, "int4"}, {dtype::e5m2, "e5m2"}, {dtype::i8, "int8"}, {dtype::e4m3fn, "fp8"}};
+  // Rounding to whole units errs by 1 / sqrt(12) of one, and errors are scaled by about twice a row's magnitude.
+  constexpr double noise_per_unit = 0.15;
   if (pair.size < group_length * group_length) return std::nullopt;
   for (const auto& [format, name] : grids) {
-    if (is_quantised(pair.run, format, roundoff) != is_quantised(pair.reference, format, roundoff)) {
-      return parse_precision(name);
-    }
+    const std::optional<double> run = quantisation_unit(pair.run, format, roundoff);
+    const std::optional<double> reference = quantisation_unit(pair.reference, format, roundoff);
+    if (run.has_value() == reference.has_value()) continue;
+    precision found = parse_precision(name);
+    // An outlier far away may have set the unit, which leaves these values only a few of the codes.
+    const double measured = magnitude > 0 ? noise_per_unit * run.value_or(reference.value_or(0)) / magnitude : 0;
+    if (format == dtype::i8) found.noise = std::clamp(measured, found.noise, parse_precision("int4").noise);
+    return found;
   }
   return std::nullopt;
 }

@@ -20,6 +20,6 @@ bool is_constant(const layout& values);
 
 /// The narrow format that one side was quantised to and back from, with a scale for each row or group, if the other
 /// side was not. `roundoff` is that of storing the result.
-std::optional<precision> find_grid(const operands& pair, double roundoff);
+std::optional<precision> find_grid(const operands& pair, double roundoff, double magnitude = 0);
 
 }  // namespace kernelscope::diagnose

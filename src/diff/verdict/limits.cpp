@@ -9,6 +9,8 @@ namespace {
 /// With fewer rows than this there is no median to set rough ones aside, so any may be as rough as half the worst.
 constexpr std::int64_t rows_for_median = 4;
 constexpr double few_rows_share = 0.5;
+/// Rounded weights are the same for every row, so an error that spares one has at most this share of their noise.
+constexpr double sparing_share = 0.5;
 /// The best row of even noise, over the typical one.
 constexpr double ordinary_best_row = 0.6;
 /// With fewer elements, the evenness and the tilt are a matter of chance.
@@ -73,6 +75,13 @@ statistics shape_limits(const measurement& measured, const expected_noise& own, 
   return limits;
 }
 
+/// How far the median of few rows may exceed that of many. One row alone may be as rough as the worst of many.
+double median_by_chance(std::int64_t rows, const fitted_constants& fitted) {
+  if (rows >= enough_for_statistics) return 1;
+  const double alone = fitted.row_limit * ordinary_noise[worst_row] / fitted.typical_limit;
+  return 1 + (alone - 1) / static_cast<double>(std::max<std::int64_t>(rows, 1));
+}
+
 double ratio(double level, double limit) { return level > 0 ? level / limit : 0; }
 
 }  // namespace
@@ -89,18 +98,24 @@ bool follows_position(const measurement& measured, const input_noise& inputs, co
 judgement assess(const measurement& measured, const expected_noise& own, const input_noise& inputs,
                  const fitted_constants& fitted) {
   judgement result{.widened = own.grounds};
-  const double carried = std::max(inputs.levels[typical_row], own.rounding);
+  const bool spares_rows = follows_position(measured, inputs, fitted);
+  const bool has_rounded_weights = own.grounds.has(allowance::weights_dtype);
+  const double rounding = own.rounding * (has_rounded_weights && spares_rows ? sparing_share : 1);
+  const double carried = std::max(inputs.levels[typical_row], rounding);
   const double spread_share = measured.rows < rows_for_median ? few_rows_share : fitted.spread_share;
   result.expected = std::max(carried, spread_share * inputs.levels[worst_row]);
   result.widened.add(allowance::uneven_input, result.expected > carried);
+  const double by_chance = inputs.are_known ? median_by_chance(measured.rows, fitted) : 1;
+  result.widened.add(allowance::few_rows, by_chance > 1);
 
   // Attention spares its first row too, when it amplifies fine noise. But it is even within the others.
   const bool may_be_attention = result.expected <= fitted.coarse_noise && measured.evenness >= fitted.channel_evenness;
   // A format that is known to be coarse may have a step of its own in each row.
-  const bool may_spare_rows = may_be_attention || own.rounding > coarse_rounding;
-  const double role_growth = may_spare_rows || !follows_position(measured, inputs, fitted) ? inputs.role_growth : 1;
+  const bool may_spare_rows = may_be_attention || (own.rounding > coarse_rounding && !has_rounded_weights);
+  const double role_growth = may_spare_rows || !spares_rows ? inputs.role_growth : 1;
   result.widened.add(inputs.first_of_role ? allowance::first_of_role : allowance::amplifying_role, role_growth > 1);
-  const double plain_limit = fitted.typical_limit * result.expected, step = role_growth * plain_limit;
+  const double plain_limit = fitted.typical_limit * result.expected,
+               step = std::max(role_growth, by_chance) * plain_limit;
   result.limit = std::min(step, std::clamp(plain_limit, most_noise, inputs.coarse ? gross_error : most_noise));
 
   const statistics& levels = measured.levels;
@@ -111,11 +126,12 @@ judgement assess(const measurement& measured, const expected_noise& own, const i
   hold(levels[typical_row], result.limit, levels[typical_row] <= step ? cause::gross : cause::step);
   if (measured.ordinary < enough_for_statistics) return result;
   if (follows_the_result(measured, fitted)) {
-    hold(levels[typical_row], fitted.accumulator_limit * inputs.role_growth * result.expected, cause::accumulator);
+    const double usual = std::max(inputs.role_growth, by_chance) * result.expected;
+    hold(levels[typical_row], fitted.accumulator_limit * usual, cause::accumulator);
   }
   if (is_unlike_noise(measured, fitted)) {
     const double usual_row = std::max(ordinary_noise[worst_row] * result.expected, inputs.levels[worst_row]);
-    hold(levels[worst_row], fitted.unlike_noise_limit * usual_row, cause::odd_step);
+    hold(levels[worst_row], fitted.unlike_noise_limit * by_chance * usual_row, cause::odd_step);
   }
   const statistics limits = shape_limits(measured, own, inputs, result.expected, fitted);
   for (int each = 0; each < statistic_count; ++each) hold(levels[each], limits[each], cause::uneven);

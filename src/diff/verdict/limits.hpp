@@ -24,6 +24,8 @@ struct input_noise {
   bool coarse = false;
   /// The best row over the typical one, in the tensor just before.
   double best_row_share = 1;
+  /// Whether edges say which tensors fed it. Otherwise the levels are the highest of a whole layer.
+  bool are_known = false;
 };
 
 /// Whether the error spares a row that the inputs' noise does not, as one that grows with the position does.

@@ -1,9 +1,15 @@
 #include "diff/verdict/upstream.hpp"
 
+#include <cmath>
+#include <numbers>
+
 #include "diff/verdict/limits.hpp"
 
 namespace kernelscope::diagnose {
 namespace {
+
+/// A product has the noise of both its factors, which is this much more if they are equally noisy.
+constexpr double most_fan_in = std::numbers::sqrt2;
 
 harm harm_of(const observation& seen) {
   const statistics& levels = seen.measured.levels;
@@ -53,7 +59,9 @@ upstream::arrival upstream::by_order(std::int64_t at) const {
 upstream::arrival upstream::by_edges(std::int64_t at, const std::vector<std::int64_t>& inputs) const {
   arrival came{by_order(at).noise, std::nullopt};
   statistics own{};
+  double together = 0;
   for (const std::int64_t input : inputs) {
+    together = std::hypot(together, passed_[input].noise[typical_row]);
     // Attention reads what earlier steps have left in a cache.
     const std::int64_t first = graph_.first_step[input];
     add_harm(came.wrong, passed_[input].wrong);
@@ -65,9 +73,13 @@ upstream::arrival upstream::by_edges(std::int64_t at, const std::vector<std::int
   if (came.wrong) return came;
   // The noise of the layer is the bound, unless the other layers show how much this operation makes of its inputs'.
   const std::optional<double> growth = roles_.growth_over_inputs(at);
+  const double fan_in = own[typical_row] > 0 ? std::clamp(together / own[typical_row], 1.0, most_fan_in) : 1;
   for (int each = 0; each < statistic_count; ++each) {
-    if (growth) came.noise[each] = std::min(came.noise[each], *growth * own[each]);
+    if (growth) came.noise[each] = std::min(came.noise[each], std::max(*growth, fan_in) * own[each]);
     came.noise[each] = std::max(came.noise[each], own[each]);
+  }
+  if (came.noise[typical_row] > 0) {
+    came.growth = std::max(growth.value_or(1), fan_in) * own[typical_row] / came.noise[typical_row];
   }
   return came;
 }

@@ -56,6 +56,8 @@ class upstream {
     /// What a right operation may take over from its inputs.
     statistics noise{};
     std::optional<harm> wrong;
+    /// How much further its role usually raises that noise, as far as edges show.
+    double growth = 1;
   };
 
   /// The arguments must outlive it.

@@ -67,10 +67,12 @@ class walk {
     return original;
   }
 
-  input_noise inputs_of(std::int64_t at, const statistics& carried) const {
+  input_noise inputs_of(std::int64_t at, const upstream::arrival& came) const {
     const bool is_first = upstream_.is_first_of_role(at);
-    const double growth = roles_.growth(at) * (is_first ? fitted_.first_of_role : 1);
-    input_noise inputs{carried, std::clamp(growth, 1.0, fitted_.most_role_growth), is_first, coarse_, best_row_share_};
+    const double growth = std::max(roles_.growth(at) * (is_first ? fitted_.first_of_role : 1), came.growth);
+    input_noise inputs{came.noise, std::clamp(growth, 1.0, fitted_.most_role_growth), is_first, coarse_,
+                       best_row_share_};
+    inputs.are_known = graph_.inputs_of(at) != nullptr;
     if (!graph_.accumulates) inputs = {};
     if (!noise_[at].measured) return inputs;
     statistics levels = *noise_[at].measured;
@@ -112,7 +114,7 @@ class walk {
   /// As if the tensors that fed it had these errors, and were right.
   judgement judge_against(std::int64_t at, const upstream::arrival& came) const {
     const observation& seen = seen_[at];
-    const input_noise inputs = inputs_of(at, came.noise);
+    const input_noise inputs = inputs_of(at, came);
     const double noise = inputs.levels[typical_row];
     const cause mark = seen.other_tokens ? cause::none : hard_check(seen, std::max(noise, seen.format.noise));
     if (seen.incomparable && mark == cause::none) {

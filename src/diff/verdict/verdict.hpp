@@ -29,6 +29,7 @@ enum class allowance : std::uint8_t {
   activation,
   requantised,
   undecided_step,
+  few_rows,
   count,
 };
 

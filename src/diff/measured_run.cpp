@@ -102,6 +102,9 @@ void expect_noise(std::size_t index, declared_precisions& declared, measured_run
   };
   if (!result.graph.exact) widen(known, grounds);
   if (!noise.declared) widen(seen.grid, allowance::narrow_grid);
+  // A kernel rounds its input to suit the weights, and one massive channel then sets the gain of the whole row.
+  if (noise.grounds.has(allowance::weights_dtype) && format.noise < coarse_rounding)
+    noise.bias = std::max(noise.bias, format.noise);
   noise.rounding = format.noise * std::sqrt(pair.summed_ranks);
   noise.grounds.add(allowance::partial_sums, pair.summed_ranks > 1);
   result.noise.push_back(noise);

@@ -53,20 +53,27 @@ std::optional<double> grid_unit(const group& values, dtype format, double roundo
 /// The median unit of some groups, if all of them lie on a grid of the format.
 std::optional<double> quantisation_unit(const layout& values, dtype format, double roundoff) {
   constexpr std::int64_t groups_tried = 8;
+  // Fewer lie on any grid.
+  constexpr std::size_t fewest_magnitudes = 4;
   std::vector<double> units;
+  std::set<double> in_all;
   for (std::int64_t tried = 0; tried < groups_tried; ++tried) {
     group drawn;
     cpu::decode(values, values.size / group_length / groups_tried * tried * group_length, group_length, drawn.data());
-    // A few different magnitudes lie on any grid.
     std::set<double> magnitudes;
     for (const double value : drawn) magnitudes.insert(std::isfinite(value) ? std::abs(value) : 0);
-    if (magnitudes.size() < 4) continue;
+    in_all.insert(magnitudes.begin(), magnitudes.end());
+    if (magnitudes.size() < fewest_magnitudes) continue;
     const std::optional<double> unit = grid_unit(drawn, format, roundoff);
     if (!unit) return std::nullopt;
     units.push_back(*unit);
   }
-  if (2 * std::ssize(units) < groups_tried) return std::nullopt;
-  return quantile(units, 0.5);
+  if (2 * std::ssize(units) >= groups_tried) return quantile(units, 0.5);
+  // Under one scale for the whole tensor, each group may use too few codes to tell.
+  if (in_all.size() < fewest_magnitudes || std::ssize(in_all) > group_length) return std::nullopt;
+  group together{};
+  std::ranges::copy(in_all, together.begin());
+  return grid_unit(together, format, roundoff);
 }
 
 }  // namespace

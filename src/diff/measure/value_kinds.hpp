@@ -19,7 +19,8 @@ bool holds_widened_f32(const layout& values);
 bool is_constant(const layout& values);
 
 /// The narrow format that one side was quantised to and back from, with a scale for each row or group, if the other
-/// side was not. `roundoff` is that of storing the result.
+/// side was not. `roundoff` is that of storing the result. With the `magnitude` of a typical row, the noise of an
+/// integer grid is measured.
 std::optional<precision> find_grid(const operands& pair, double roundoff, double magnitude = 0);
 
 }  // namespace kernelscope::diagnose

@@ -37,6 +37,13 @@ bool is_unlike_noise(const measurement& measured, const fitted_constants& fitted
   return 1 - measured.evenness < fitted.least_unevenness || avoids_large_values;
 }
 
+/// Weights that have much in common, as the rows of an output head do, turn the noise of a row into one number for all
+/// its elements. Unlike an offset, that number is near zero in some rows.
+bool has_one_direction(const measurement& measured, const fitted_constants& fitted) {
+  return 1 - measured.evenness < fitted.least_unevenness &&
+         measured.best_row < ordinary_best_row * measured.levels[typical_row];
+}
+
 /// Noise has a gain by chance, the more so the more of it all rows share. A norm shrinks a noisy row by the square of
 /// its noise, and a rounded constant is a gain of one rounding.
 double gain_limit(const measurement& measured, const expected_noise& own, const statistics& inputs, double expected,
@@ -99,7 +106,8 @@ judgement assess(const measurement& measured, const expected_noise& own, const i
                  const fitted_constants& fitted) {
   judgement result{.widened = own.grounds};
   const bool spares_rows = follows_position(measured, inputs, fitted);
-  const bool has_rounded_weights = own.grounds.has(allowance::weights_dtype);
+  const bool has_rounded_weights =
+      own.grounds.has(allowance::weights_dtype) && !own.grounds.has(allowance::narrow_grid);
   const double rounding = own.rounding * (has_rounded_weights && spares_rows ? sparing_share : 1);
   const double carried = std::max(inputs.levels[typical_row], rounding);
   const double spread_share = measured.rows < rows_for_median ? few_rows_share : fitted.spread_share;
@@ -129,7 +137,7 @@ judgement assess(const measurement& measured, const expected_noise& own, const i
     const double usual = std::max(inputs.role_growth, by_chance) * result.expected;
     hold(levels[typical_row], fitted.accumulator_limit * usual, cause::accumulator);
   }
-  if (is_unlike_noise(measured, fitted)) {
+  if (is_unlike_noise(measured, fitted) && !(has_rounded_weights && has_one_direction(measured, fitted))) {
     const double usual_row = std::max(ordinary_noise[worst_row] * result.expected, inputs.levels[worst_row]);
     hold(levels[worst_row], fitted.unlike_noise_limit * by_chance * usual_row, cause::odd_step);
   }

@@ -164,12 +164,21 @@ class walk {
     return result;
   }
 
+  /// How much of a tensor's noise may be its own and not the run's: its role amplifies noise, or it has few rows.
+  double passing_growth(std::int64_t at) const {
+    // It keeps the bound well below the error of unrelated values.
+    constexpr double most = 1.5;
+    if (graph_.inputs_of(at) == nullptr) return 1;
+    if (seen_[at].measured.rows < enough_for_statistics) return most;
+    return std::min(roles_.growth_over_inputs(at).value_or(1), most);
+  }
+
   /// Steps that each stay within the limits must not add up to much. It is said once.
   bool has_grown_too_far(std::int64_t at) {
     const double level = seen_[at].rest.value_or(seen_[at].measured).levels[typical_row];
     const double baseline = noise_[at].measured ? fitted_.typical_limit * (*noise_[at].measured)[typical_row] : 0;
     const double bound = coarse_ ? most_noise : std::max(most_plain_noise, baseline);
-    return seen_[at].is == kind::floats && level > bound && !std::exchange(grown_, true);
+    return seen_[at].is == kind::floats && level / passing_growth(at) > bound && !std::exchange(grown_, true);
   }
 
   void learn(std::int64_t at, const judgement& result) {

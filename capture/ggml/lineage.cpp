@@ -24,6 +24,11 @@ bool is_rounding(const vertex& node) {
   return node.is_copy() && node.values->type != node.sources[0]->values->type && !node.sources[0]->origin().is_input();
 }
 
+/// ggml's CPU kernels round the argument of these to f16, and look the result up.
+bool uses_f16_table(const vertex& node) {
+  return node.op == "GELU" || node.op == "GELU_QUICK" || node.op == "GEGLU" || node.op == "GEGLU_QUICK";
+}
+
 }  // namespace
 
 void lineage::begin_graph() {
@@ -107,6 +112,7 @@ void lineage::describe(const library& ggml, const vertex& node, trace_details& d
   ancestry found = ancestry_of(ggml, node);
   for (const auto& [name, use] : found.inputs) details.inputs.emplace_back(name, uses_.at(name) - use);
   details.weights = std::move(found.weights);
+  if (uses_f16_table(node) && ggml.is_on_host(*node.values)) details.weights.emplace_back("gelu_table=F16");
 }
 
 }  // namespace kernelscope::ggml

@@ -14,9 +14,9 @@ void add_once(indices& items, std::size_t item) {
   if (std::ranges::count(items, item) == 0) items.push_back(item);
 }
 
-bool is_model_input(const stored_tensor& tensor) {
-  const auto op = tensor.attributes.find(io::trace_key::op);
-  return op != tensor.attributes.end() && op->second == io::input_op;
+/// A recorder that names the operation names its inputs too, if any of them is traced.
+bool has_no_inputs(const stored_tensor& tensor) {
+  return tensor.attributes.contains(io::trace_key::op) && !tensor.attributes.contains(io::trace_key::inputs);
 }
 
 /// The run's open entries that derive as the reference's entry does, and have its size. Of a chain, only the last.
@@ -54,7 +54,7 @@ structure::structure(const matching& state)
       const stored_tensor& tensor = state.at(which, index).first();
       equals_[which][state.original(which, index)].push_back(index);
       const indices* places = graph.inputs_of(graph.place_of(tensor));
-      if (places != nullptr || is_model_input(tensor)) inputs_[which][index].emplace();
+      if (places != nullptr || has_no_inputs(tensor)) inputs_[which][index].emplace();
       if (places == nullptr) continue;
       for (const std::size_t place : *places) {
         inputs_[which][index]->push_back(entry_at[place]);

@@ -124,7 +124,8 @@ judgement assess(const measurement& measured, const expected_noise& own, const i
   result.widened.add(inputs.first_of_role ? allowance::first_of_role : allowance::amplifying_role, role_growth > 1);
   const double plain_limit = fitted.typical_limit * result.expected,
                step = std::max(role_growth, by_chance) * plain_limit;
-  result.limit = std::min(step, std::clamp(plain_limit, most_noise, inputs.coarse ? gross_error : most_noise));
+  result.limit =
+      std::min(step, std::clamp(by_chance * plain_limit, most_noise, inputs.coarse ? gross_error : most_noise));
 
   const statistics& levels = measured.levels;
   const auto hold = [&](double level, double limit, cause otherwise) {

@@ -114,6 +114,7 @@ void upstream::pass_on(std::int64_t at, const arrival& came, bool is_wrong) {
 
   // A sum can dilute an error until it passes, and the next operation bring it out again.
   passed_[at] = {shows_noise(seen) ? noise_in(seen) : came.noise, noise_before_fault_ ? came.wrong : std::nullopt};
+  if (seen.is == observation::kind::discrete && seen.differing.count == 0) passed_[at].noise = {};
   if (!is_wrong) return;
   passed_[at].wrong = harm_of(seen);
   add_harm(cached_harm_[graph_.first_step[at]], passed_[at].wrong);

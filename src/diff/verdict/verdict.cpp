@@ -32,6 +32,13 @@ bool is_requantised(const observation& seen, double noise) {
          static_cast<double>(seen.differing.count) <= most_changed + changed_by_chance;
 }
 
+/// Whether the reference's values are still there, under as much noise as coarse inputs explain. Zeros and unrelated
+/// values have lost them, which shows as a gain.
+bool is_drowned(const measurement& measured, const input_noise& inputs) {
+  constexpr double most_lost = 0.5;
+  return inputs.are_known && inputs.coarse && measured.levels[gain] < most_lost * measured.signal;
+}
+
 void add_excuse(excuse cause, allowances& widened) {
   widened.add(allowance::near_tie, cause == excuse::near_tie || cause == excuse::hidden_choice);
   widened.add(allowance::choice_order, cause == excuse::choice_order);
@@ -101,8 +108,12 @@ class walk {
     if (seen.underflows) measured.levels[zeroed] = 0;
     if (seen.excused == excuse::activation && !after_fault)
       std::ranges::transform(inputs.levels, measured.levels, inputs.levels.begin(), std::ranges::max);
-    const judgement result = assess(measured, noise_[at], inputs, fitted_);
+    judgement result = assess(measured, noise_[at], inputs, fitted_);
     if (result.wrong == cause::gross && rerouted_) return {.is = status::diverged, .unsure = doubt::gap};
+    if (result.wrong == cause::gross && is_drowned(measured, inputs)) {
+      result.wrong = cause::none;
+      result.unsure = doubt::growth;
+    }
     if (result.wrong != cause::step) return result;
     const bool opens_trace = !upstream_.has_seen_noise();
     return weigh_step(result,

@@ -192,11 +192,15 @@ std::optional<members> token_alignment::tensors_without_rows(const members& poin
   const token_table& run = sides[run_side].table;
   const std::size_t run_pass = run.pass_of(run_index);
   if (element_count(run.side->entries[run_index].first().shape) == 0) return std::nullopt;
-  const std::size_t first_pass =
-      sides[reference_side].table.pass_of(sides[reference_side].points[points[reference_side][0]].entries[0]);
-  const bool lacks_tokens =
-      run.passes[run_pass].feeds.empty() || (sides[reference_side].table.passes[first_pass].feeds.empty() &&
-                                             run_index == sides[run_side].points[points[run_side][0]].entries[0]);
+  const token_table& reference = sides[reference_side].table;
+  const std::size_t reference_index = sides[reference_side].points[points[reference_side][0]].entries[0];
+  const std::size_t first_pass = reference.pass_of(reference_index);
+  const indices& run_entries = sides[run_side].points[points[run_side][0]].entries;
+  // What a run of several passes computes only once, as an encoder's output, does not depend on their tokens.
+  const bool comes_once = run_entries.size() == 1 && run.passes.size() > 1 &&
+                          run.side->entries[run_index].size() == reference.side->entries[reference_index].size();
+  const bool lacks_tokens = comes_once || run.passes[run_pass].feeds.empty() ||
+                            (reference.passes[first_pass].feeds.empty() && run_index == run_entries[0]);
   const std::array<std::optional<std::size_t>, 2> passes{lacks_tokens ? first_pass : twins_[run_pass], run_pass};
   members entries;
   for (const std::size_t which : {reference_side, run_side}) {

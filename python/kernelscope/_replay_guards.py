@@ -59,15 +59,21 @@ def preserved(modules: Modules) -> Iterator[None]:
             for container, saved in (*attributes, *containers):
                 refill(container, saved)
             for tensor, values in buffers:
-                if tensor.shape != values.shape or not torch.equal(tensor, values):
-                    with torch.inference_mode(tensor.is_inference()):
-                        tensor.data.copy_(values) if tensor.shape == values.shape else setattr(tensor, "data", values)
+                restore(tensor, values)
+
+
+def restore(tensor: Tensor, values: Tensor) -> None:
+    with torch.inference_mode(tensor.is_inference()):
+        if tensor.shape != values.shape:
+            tensor.data = values
+        elif not torch.equal(tensor, values):
+            tensor.data.copy_(values)
 
 
 def refill(container: Any, saved: Any) -> None:
-    if isinstance(container, dict):
-        if list(container) == list(saved) and all(container[key] is saved[key] for key in saved):
-            return
+    has_same_keys = isinstance(container, dict) and list(container) == list(saved)
+    if has_same_keys and all(container[key] is saved[key] for key in saved):
+        return
     container.clear()
     (container.extend if isinstance(container, list) else container.update)(saved)
 

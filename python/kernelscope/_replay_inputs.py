@@ -106,7 +106,7 @@ def calls_in(trace: Tensors) -> Iterator[Call]:
 
 def may_be_reordered(call: Call) -> bool:
     """Beam search starts several rows alike, and then moves their caches where no trace shows it."""
-    return call.ids.ndim > 1 and len(call.ids.unique(dim=0)) < len(call.ids)
+    return call.ids.ndim > 1 and len(torch.unique(call.ids, dim=0)) < len(call.ids)
 
 
 def sequences_in(trace: Tensors) -> list[Call]:

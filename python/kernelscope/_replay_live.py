@@ -105,7 +105,7 @@ def fits(theirs: Tensor, own: Tensor) -> bool:
     if is_inexact(theirs) != is_inexact(own) or theirs.numel() != own.numel():
         return False
     first, second = ([length for length in each.shape if length != 1] for each in (theirs, own))
-    return first == second or (first[-1] == second[-1] and min(len(first), len(second)) == 2)  # noqa: PLR2004
+    return first == second or (first[-1] == second[-1] and min(len(first), len(second)) == 2)
 
 
 def joined(first: Precision, second: Precision) -> Precision:

@@ -105,7 +105,7 @@ def view_like(tensor: Tensor, shadow: Tensor) -> Tensor:
     else:
         view = tensor.new_empty(0).set_(
             shadow.untyped_storage(), tensor.storage_offset(), tensor.shape, tensor.stride()
-        )  # type: ignore[call-overload]
+        )
     return view.conj() if tensor.is_conj() else view
 
 

@@ -149,7 +149,7 @@ class Replay:
         outputs = []
 
         def follow() -> None:
-            with torch.cuda.stream(run.stream):
+            with torch.cuda.stream(run.stream) if run.stream else contextlib.nullcontext():
                 outputs.append(session.forward(own.args, own.kwargs, own.tensors))
 
         with contextlib.ExitStack() as stack:

@@ -26,7 +26,7 @@ def deviation(rows: Tensor, form: Format) -> Tensor:
     elif form.block == ROW or length % form.block:
         largest = sizes.amax(-1, keepdim=True)
     else:
-        largest = sizes.unflatten(-1, (-1, form.block)).amax(-1).repeat_interleave(form.block, -1)
+        largest = torch.unflatten(sizes, -1, (-1, form.block)).amax(-1).repeat_interleave(form.block, -1)
     return torch.maximum(sizes.mul_(form.relative), largest / (form.steps * 12**0.5))
 
 

@@ -28,54 +28,11 @@ class Does(enum.Enum):
     COMMUNICATE = enum.auto()
 
 
-MOVES = frozenset(
-    [
-        "clone",
-        "_to_copy",
-        "copy",
-        "cat",
-        "stack",
-        "index",
-        "_unsafe_index",
-        "index_select",
-        "gather",
-        "where",
-        "masked_fill",
-        "masked_scatter",
-        "repeat",
-        "constant_pad_nd",
-        "reflection_pad1d",
-        "reflection_pad2d",
-        "replication_pad1d",
-        "replication_pad2d",
-        "roll",
-        "flip",
-        "tril",
-        "triu",
-        "neg",
-        "abs",
-        "relu",
-        "clamp",
-        "clamp_min",
-        "clamp_max",
-        "maximum",
-        "minimum",
-        "amax",
-        "amin",
-        "index_copy",
-        "scatter",
-        "slice_scatter",
-        "select_scatter",
-        "fill",
-        "zero",
-        "im2col",
-        "pixel_shuffle",
-        "slice_backward",
-        "select_backward",
-        "threshold_backward",
-        "masked_select",
-    ]
-)
+MOVING = """clone _to_copy copy cat stack index _unsafe_index index_select gather where masked_fill masked_scatter
+masked_select repeat constant_pad_nd reflection_pad1d reflection_pad2d replication_pad1d replication_pad2d roll flip
+tril triu neg abs relu clamp clamp_min clamp_max maximum minimum amax amin index_copy scatter slice_scatter
+select_scatter fill zero im2col pixel_shuffle slice_backward select_backward threshold_backward"""
+MOVES = frozenset(MOVING.split())
 GATHERS = frozenset(["index", "_unsafe_index", "index_select", "gather"])
 CHOICES = frozenset(["topk", "argmax", "argmin", "max.dim", "min.dim", "sort", "multinomial"])
 COMPARISONS = frozenset(["gt", "ge", "lt", "le"])

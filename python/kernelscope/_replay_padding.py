@@ -21,7 +21,7 @@ def padding_of_call(named: Mapping[str, Any], inherited: Tensor | None) -> Tenso
     if mask is None:
         # A decoder that is given its own tokens and no mask does not have the padding of its encoder.
         return None if has_decoder or named.get("input_ids") is not None else inherited
-    if not isinstance(mask, Tensor) or mask.ndim != 2 or (mask.is_floating_point() and bool((mask < 0).any())):  # noqa: PLR2004
+    if not isinstance(mask, Tensor) or mask.ndim != 2 or (mask.is_floating_point() and bool((mask < 0).any())):
         return inherited
     padding = mask != 0 if MASKS[name] else mask == 0
     prefix = name.removesuffix("attention_mask")
@@ -42,7 +42,7 @@ def padded_elements(padding: Tensor | None, tensor: Tensor) -> Tensor | None:
     features = 1 if tensor.is_floating_point() else 0
     # Tokens after the batch, merged with it, or after the heads.
     for leading in ((batch, tokens), (batch * tokens,), (batch, 1, tokens)):
-        has_heads = len(leading) == 3  # noqa: PLR2004
+        has_heads = len(leading) == 3
         own = (shape[0], 1, shape[2]) if has_heads and len(shape) > len(leading) else shape[: len(leading)]
         if own == leading and len(shape) >= len(leading) + features:
             return padding.to(tensor.device).reshape(*leading, *[1] * (len(shape) - len(leading)))

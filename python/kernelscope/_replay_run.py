@@ -42,7 +42,9 @@ class Counterpart(NamedTuple):
 
 class Run(Protocol):
     # How it stores the weights that have the reference's names.
-    formats: Mapping[str, Format]
+    formats: dict[str, Format]
+    # The modules whose inputs get gradients of their own.
+    leaves: set[str]
 
     def inputs(self, module_name: str, points: Sequence[Point]) -> Mapping[str, Counterpart]:
         """A module of the reference begins. The result is by `Point.name`, and holds until the next call."""

@@ -14,13 +14,13 @@ from torch.utils._pytree import tree_map_only
 
 from ._core import Error
 from ._names import input_name, is_script, output_name, positional_parameters, tensors_in
-from ._replay_formats import Format, coarsest, parse_format
+from ._replay_formats import F32, Format, coarsest, parse_format
 from ._replay_live import with_aliases
 from ._replay_memory import Level, Mark, Memories, Memory, Origin, has_storage
 from ._replay_noise import is_inexact
 from ._replay_padding import padding_of_call
 from ._replay_precision import Declarations, Precision
-from ._replay_run import Counterpart, Point, Run
+from ._replay_run import Counterpart, Gradient, Point, Run
 from ._replay_seams import Options, RunWeights
 from ._replay_shadows import Shadows
 from ._replay_steps import Call, Steps
@@ -32,11 +32,20 @@ MOST_ROW_DISTANCE = 0.5
 SAMPLES, SAMPLES_WITH_GRADIENTS = 2, 4
 
 
-class Unfused(TorchFunctionMode):
-    """Under any such mode, PyTorch's own attention leaves its one fused operator for several whose noise is known."""
+class PlainAttention(TorchFunctionMode):
+    """Steers attention to the operators whose noise is known, and that need little memory.
+
+    Under any such mode, PyTorch's own layers leave the one fused operator that they would use. On a GPU, the fused
+    attention for f32 knows no groups of heads, and the fallback would hold all scores at once.
+    """
 
     def __torch_function__(self, function: Any, types: Any, args: Sequence[Any] = (), kwargs: Any = None) -> Any:
-        return function(*args, **(kwargs or {}))
+        kwargs = kwargs or {}
+        if function is torch.nn.functional.scaled_dot_product_attention and kwargs.get("enable_gqa") and len(args) > 2:
+            query, *others = args[:3]
+            others = [each.repeat_interleave(query.shape[-3] // each.shape[-3], -3) for each in others]
+            args, kwargs = (query, *others, *args[3:]), {**kwargs, "enable_gqa": False}
+        return function(*args, **kwargs)
 
 
 @contextlib.contextmanager
@@ -79,7 +88,9 @@ class Session:
         }
         self.memories = Memories(modules)
         samples = SAMPLES_WITH_GRADIENTS if options.gradients else SAMPLES
-        formats, from_run = functools.cache(self.weight_format), frozenset(weights.values)
+        # A run that holds its weights in full may quantise them as it goes.
+        from_run = frozenset(name for name in weights.values if self.formats.get(name, F32).is_quantised)
+        formats = functools.cache(self.weight_format)
         self.shadows = Shadows(self.memories, self.precision, run.integers, formats, from_run, samples)
         self.steps = Steps(self.shadows, weights.faults, options.on_step)
         self.calls: list[Call] = []
@@ -114,8 +125,7 @@ class Session:
     @contextlib.contextmanager
     def watching(self) -> Iterator[None]:
         self.thread = threading.get_ident()
-        has_fused = any(isinstance(module, torch.nn.MultiheadAttention) for module in self.modules.values())
-        with plain_state(self.gradients), Unfused() if has_fused else contextlib.nullcontext(), self.shadows.watching():
+        with plain_state(self.gradients), PlainAttention(), self.shadows.watching():
             yield
 
     def forward(self, args: Sequence[Any], kwargs: Mapping[str, Any], inputs: Sequence[Tensor]) -> Any:
@@ -147,7 +157,7 @@ class Session:
         if not self.is_reference():
             return None
         outer = self.calls[-1] if self.calls else None
-        if self.gradients and name in getattr(self.run, "leaves", ()):
+        if self.gradients and name in self.run.leaves:
             args, kwargs = with_aliases((args, kwargs))
         with unwatched():
             named = {**dict(zip(parameters, args, strict=False)), **kwargs}
@@ -181,12 +191,8 @@ class Session:
             self.precision()
             found = self.run.outputs(name, points)
             if call.has_gathered_rows and not call.has_same_rows:
-                is_kept = {
-                    each.name: call.has_same_rows is None and are_same_rows(each.tensor, found[each.name])
-                    for each in points
-                    if each.name in found
-                }
-                found = {key: value for key, value in found.items() if is_kept[key]}
+                unverified = [each for each in points if each.name in found and call.has_same_rows is None]
+                found = {name: found[name] for name, _, own in unverified if are_same_rows(own, found[name])}
             output = with_replacements(output, self.visit(points, found, call, call, True))
         self.calls.pop()
         self.root_padding = call.padding
@@ -209,17 +215,13 @@ class Session:
                 replacements[id(point.tensor)] = tensor
             if counterpart.gradient is not None and tensor.requires_grad:
                 light = Call(call.name, call.module, (), {}, call.padding, call.has_gathered_rows)
-                op = (
-                    f"backward of what reads {type(call.module).__name__}"
-                    if is_output
-                    else f"backward of {type(call.module).__name__}"
-                )
+                op = f"backward of {'what reads ' if is_output else ''}{type(call.module).__name__}"
                 names = (f"{point.name}:grad", f"{point.name}:grad{point.stored_name.removeprefix(point.name)}")
                 tensor.register_hook(functools.partial(self.follow_gradient, names, counterpart.gradient, light, op))  # type: ignore[no-untyped-call]
         return replacements
 
     def follow_gradient(
-        self, names: tuple[str, str], slot: Any, call: Call, op: str, own: Tensor | None
+        self, names: tuple[str, str], slot: Gradient, call: Call, op: str, own: Tensor | None
     ) -> Tensor | None:
         theirs, slot.values = slot.values, None
         if own is None or theirs is None or not has_storage(own):

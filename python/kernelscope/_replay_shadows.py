@@ -193,7 +193,7 @@ class Shadows(_python_dispatch.TorchDispatchMode):
         has_shadows = any(memory.shadows for memory in operation.memories.values())
         if not operation.memories or operator.does not in (Does.MOVE, Does.COMPUTE):
             return False
-        if not any(is_inexact(each) and each.element_size() >= 4 and has_storage(each) for each in results):  # noqa: PLR2004
+        if not any(is_inexact(each) and each.element_size() >= 4 and has_storage(each) for each in results):
             operands = tensors_among(operation.args)
             are_masks = all(each.dtype == torch.bool for each in (*results, *operands))
             return has_shadows and operator.takes_other_masks and are_masks
@@ -347,7 +347,7 @@ class Shadows(_python_dispatch.TorchDispatchMode):
     def multiply(self, operation: Operation) -> Any:
         product, is_convolution = PRODUCTS[operation.operator.name], operation.operator.name == "convolution"
         places = (product.left, product.right)
-        if not is_inexact(operation.args[product.left]) or operation.args[product.left].element_size() < 4:  # noqa: PLR2004
+        if not is_inexact(operation.args[product.left]) or operation.args[product.left].element_size() < 4:
             return self.compute(operation)
 
         def multiply(args: Sequence[Any]) -> Tensor:

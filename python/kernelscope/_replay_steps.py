@@ -55,6 +55,10 @@ def flipped_rows(origin: Origin, own: Tensor, actual: Tensor, samples: Sequence[
     return differs.expand(own.shape) & doubtful, is_known
 
 
+def are_equal(first: Tensor, second: Tensor) -> bool:
+    return torch.equal(first, second) or bool(((first == second) | (first.isnan() & second.isnan())).all())
+
+
 def overlaps_itself(tensor: Tensor) -> bool:
     return any(stride == 0 and length > 1 for stride, length in zip(tensor.stride(), tensor.shape, strict=True))
 
@@ -85,7 +89,7 @@ class Steps:
         self.reached |= operations
 
     def follow(self, point: Point, found: Counterpart, call: Call, op: str, is_shared: bool = False) -> Tensor:
-        """Returns the tensor to go on with. One that `is_shared` has other readers that must not see the run's values."""
+        """Returns the tensor to go on with. One that `is_shared` has other readers, and is left as it is."""
         own, memory = point.tensor.detach(), self.memories.of(point.tensor)
         origin, actual = memory.origin, found.values.to(own.device)
         self.reached |= origin.operations
@@ -94,9 +98,9 @@ class Steps:
             return point.tensor
         present = None if found.present is None else found.present.to(own.device)
         values = actual.to(own.dtype) if present is None else torch.where(present, actual.to(own.dtype), own)
-        if not origin.operations and not origin.marks & Mark.RANDOM and not found.findings:
-            if torch.equal(own, values) or bool(((own == values) | (own.isnan() & values.isnan())).all()):
-                return point.tensor
+        is_new = origin.operations or origin.marks & Mark.RANDOM or found.findings
+        if not is_new and are_equal(own, values):
+            return point.tensor
         padding = padded_elements(call.padding, own)
         if origin.marks & Mark.RANDOM:
             text = "The reference draws random numbers for it, so it cannot be checked."
@@ -154,9 +158,8 @@ class Steps:
         if origin.ties:
             aside = self.with_flipped_rows(aside, found.name, origin, own, actual, samples)
         if own.dtype == torch.bool and memory.shadows:
-            aside = (own != without(padding, view_like(point.tensor, memory.shadows[0]))) | (
-                aside is not None and aside
-            )
+            near_threshold = own != without(padding, view_like(point.tensor, memory.shadows[0]))
+            aside = near_threshold if aside is None else aside | near_threshold
         if aside is not None and samples:
             samples = [sample.masked_fill(aside, math.nan) for sample in samples]
         if aside is not None:
@@ -217,36 +220,17 @@ class Steps:
         )
         position = len(self.names)
         self.names.append(found.name)
-        for finding in (
-            *found.findings,
-            *(self.weight_faults.pop(name) for name in weights if name in self.weight_faults),
-        ):
+        wrong_weights = [self.weight_faults.pop(name) for name in weights if name in self.weight_faults]
+        for finding in (*found.findings, *wrong_weights):
             self.add_fault(position, finding)
-        if suspect and position == 0:
-            self.begins_wrong = True
+        self.begins_wrong |= suspect and position == 0
         if suspect and isinstance(call.module, torch.nn.modules.dropout._DropoutNd) and bool((actual == 0).any()):
-            self.note_once(
-                "pairing", found.name, "Dropout seems to be on in the run. Call eval() on it, and run it again."
-            )
+            self.note_once("pairing", found.name, "Dropout seems to be on in the run. Call eval() on it.")
         if self.on_step is not None:
             place = (position, found.name, point.stored_name, suspect)
-            self.on_step(
-                Step(
-                    *place,
-                    call.name,
-                    call.module,
-                    call.args,
-                    call.kwargs,
-                    point.name,
-                    inputs,
-                    weights,
-                    expected,
-                    actual,
-                    samples[: self.shadows.samples],
-                    samples[self.shadows.samples :],
-                    rounding_name,
-                )
-            )
+            module = (call.name, call.module, call.args, call.kwargs)
+            noise = (samples[: self.shadows.samples], samples[self.shadows.samples :], rounding_name)
+            self.on_step(Step(*place, *module, point.name, inputs, weights, expected, actual, *noise))
 
     def add_fault(self, position: int, finding: Finding) -> None:
         self.checker.add_fault(position, finding.pattern, finding.measured, finding.guesses, dict(finding.evidence))

@@ -71,10 +71,11 @@ class StoredRun:
         }
         self.order = list(self.places.values())
         self.next = 0
-        entries = {entry for fields in self.fields for entry in fields["weights"]}
-        self.formats = {name: form for name, form in map_formats(entries) if name in weight_names}
+        entries = [format_in(entry) for fields in self.fields for entry in fields["weights"]]
+        self.formats = {name: form for name, form in entries if form is not None and name in weight_names}
         self.last = Precision()
         self.has_inputs = len(self.places) < len(self.fields)
+        self.leaves: set[str] = set()
         self.kinds_found: set[str] = set()
 
     def refuse_other_inputs(self, given: Mapping[str, Any]) -> None:
@@ -153,7 +154,3 @@ class StoredRun:
             if INTEGERS.fullmatch(self.fields[at]["dtype"]):
                 values, present = self.read(at)
                 yield torch.where(present, values, -1).long()
-
-
-def map_formats(entries: set[str]) -> list[tuple[str, Format]]:
-    return [(name, form) for name, form in map(format_in, sorted(entries)) if form is not None]

@@ -140,6 +140,11 @@ void add_doubts(const judged_steps& steps, diff_report& report) {
     add_doubt({"unchecked", report.tensors[at].name, "Neither side holds a finite number."},
               "run on an input that gives finite values", report);
   }
+  const auto unchecked = static_cast<double>(std::ranges::count(steps.judged, status::unchecked, &judgement::is));
+  if (unchecked > (1 - least_checked_share) * static_cast<double>(steps.judged.size()) && report.faults.empty()) {
+    add_doubt({"unchecked", "", "Many steps have no values that could be judged."},
+              "record more of the run, or run it in a finer precision", report);
+  }
   if (report.checked_share.value_or(1) < least_checked_share) {
     add_doubt({"unchecked", "", "Much of the reference leads to no tensor that the run has."}, "record more of the run",
               report);

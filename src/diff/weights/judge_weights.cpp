@@ -41,7 +41,8 @@ double rms(const error_sums& sums) { return std::sqrt(sums.ee / sums.count); }
 
 double gain_excess(const error_sums& sums, const block_limits& limits) {
   const double noise = std::min(sums.ee, sums.count * limits.all * limits.all);
-  const double chance = by_chance * std::sqrt(sums.xx * noise / sums.count);
+  // Where one massive value makes the gain, it has a whole rounding, however little the small ones have.
+  const double chance = by_chance * std::sqrt(sums.xx) * std::max(std::sqrt(noise / sums.count), rounding_rms);
   const double bias = sums.xe < 0 ? noise * limits.shrinking + sums.xx * limits.lost_gain : noise * limits.growth;
   const double allowed = chance + bias + sums.xx * least_gain;
   return allowed > 0 ? std::abs(sums.xe) / allowed : 0;

@@ -54,6 +54,16 @@ std::optional<precision> weights_between(const measured_run& run, std::int64_t p
   return coarsest;
 }
 
+/// Coarse weights would let any product pass for an activation, so they do not count.
+std::vector<double> operand_noise(const measured_run& run) {
+  std::vector<double> noise(run.seen.size());
+  for (std::int64_t at = 0; at < std::ssize(run.graph.inputs); ++at) {
+    const std::optional<precision> format = weights_between(run, at);
+    if (format && format->noise < coarse_rounding) noise[at] = format->noise;
+  }
+  return noise;
+}
+
 /// What a trace says went into a tensor: its `precision`, or else the format of its weights.
 std::optional<precision> traced_precision(const measured_run& run, std::int64_t position, allowance& grounds) {
   const std::string text = attribute(run.paired.pairs[position], io::trace_key::precision);
@@ -161,7 +171,7 @@ measured_run measure_run(const tensor_set& reference, const tensor_set& run, con
   const std::vector<tensor_pair>& pairs = result.paired.pairs;
   follow_edges(reference, run, result);
   result.seen = observe_all(pairs, options.exact, "comparing", options.progress);
-  if (!options.exact) result.excused = look_closer(pairs, result.seen);
+  if (!options.exact) result.excused = look_closer(pairs, result.seen, operand_noise(result));
 
   for (std::size_t i = 0; i < pairs.size(); ++i) {
     result.graph.roles.push_back(pairs[i].role);

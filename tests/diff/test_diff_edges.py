@@ -105,3 +105,45 @@ def test_an_input_that_is_not_earlier_in_the_trace_leaves_it_to_the_order(judge,
     model.set_noise("layers.3.left", 9 * ROUNDING)
     model.attributes["layers.3.left"]["inputs"].append(unknown)
     assert judge()["verdict"] == "ok"
+
+
+def test_a_product_has_the_noise_of_both_factors(judge, model, rng):
+    for layer in range(LAYERS):
+        left, right, gate = (f"layers.{layer}.{job}" for job in ("left", "right", "gate"))
+        for name in (left, right):
+            model.set_noise(name, 3 * ROUNDING)
+        model.reference[gate] = model.reference[left] * model.reference[right]
+        model.run[gate] = model.run[left].astype(np.float32) * model.run[right].astype(np.float32)
+    assert judge()["verdict"] == "ok"
+
+
+@pytest.mark.parametrize(("rows", "verdict"), [(1, "ok"), (48, "fault")])
+def test_one_row_alone_may_be_as_rough_as_the_worst_of_many(judge, model, rows, verdict):
+    model.set_noise("layers.3.left", 12 * ROUNDING)
+    for side in (model.reference, model.run):
+        side.update({name: values[:rows] for name, values in side.items()})
+    assert judge()["verdict"] == verdict
+
+
+def test_one_row_is_not_excused_for_more(judge, model):
+    model.set_noise("layers.3.left", 60 * ROUNDING)
+    for side in (model.reference, model.run):
+        side.update({name: values[:1] for name, values in side.items()})
+    assert faults(judge()) == ["layers.3.left"]
+
+
+@pytest.mark.parametrize(("form", "bits"), [("Q3_K", 3), ("Q4_0", 4), ("Q5_K", 5), ("Q6_K", 6), ("Q8_0", 8)])
+def test_the_precision_of_a_product_follows_the_bits_of_its_weights(judge, model, form, bits):
+    model.attributes["layers.0.left"]["weights"] = [f"left.weight={form}"]
+    tensors = {tensor["name"]: tensor for tensor in judge()["tensors"]}
+    assert tensors["layers.0.left"]["precision"] == f"int{bits}"
+
+
+def test_one_scale_for_a_table_with_an_outlier_is_rounding(judge, model, rng):
+    name = "layers.0.norm"
+    step = np.float32(0.9)
+    model.run[name] = np.round(model.reference[name] / step) * step
+    model.attributes[name]["weights"] = ["table=int8"]
+    assert judge()["verdict"] == "ok"
+    model.run[name] = model.reference[name] + rng.uniform(-step / 2, step / 2, (48, 64)).astype(np.float32)
+    assert judge()["verdict"] != "ok"

@@ -23,7 +23,7 @@ std::vector<float> block_of(const loaded_tensor& side, std::int64_t begin) {
 bool only_carries_errors(const observed_run& run, std::int64_t position) {
   const pair_values input = read_valid(run.pairs[position - 1]), output = read_valid(run.pairs[position]);
   if (input.run.view.shape() != output.run.view.shape()) return false;
-  const auto rounding = static_cast<float>(2 * run.seen[position].format.noise);
+  const auto rounding = static_cast<float>(2 * std::max(run.seen[position].format.noise, run.operand_noise[position]));
   const auto moves_with = [&](float x, float other_x, float y, float other_y) {
     return std::abs(other_y - y) <=
            steepest_activation * std::abs(other_x - x) + rounding * (std::abs(x) + std::abs(y));

@@ -28,8 +28,9 @@ std::int64_t usual_width(const std::vector<tensor_pair>& pairs) {
 
 class follower {
  public:
-  follower(const std::vector<tensor_pair>& pairs, std::vector<observation>& seen)
-      : pairs_(pairs), seen_(seen), run_{pairs, seen, usual_width(pairs)} {}
+  follower(const std::vector<tensor_pair>& pairs, std::vector<observation>& seen,
+           const std::vector<double>& operand_noise)
+      : pairs_(pairs), seen_(seen), run_{pairs, seen, usual_width(pairs), operand_noise} {}
 
   void visit(std::int64_t at) {
     observation& seen = seen_[at];
@@ -196,8 +197,9 @@ std::int64_t observed_run::input_width(std::int64_t position) const {
   return 0;
 }
 
-std::vector<excused_part> look_closer(const std::vector<tensor_pair>& pairs, std::vector<observation>& seen) {
-  follower along(pairs, seen);
+std::vector<excused_part> look_closer(const std::vector<tensor_pair>& pairs, std::vector<observation>& seen,
+                                      const std::vector<double>& operand_noise) {
+  follower along(pairs, seen, operand_noise);
   for (std::int64_t at = 0; at < std::ssize(pairs); ++at) along.visit(at);
   return std::move(along.parts);
 }

@@ -34,6 +34,8 @@ struct observed_run {
   const std::vector<observation>& seen;
   /// The most common length of a last axis, which is that of the model's hidden state.
   std::int64_t model_width;
+  /// For each pair, the noise of the tables and weights that its operation uses, as far as the trace says.
+  const std::vector<double>& operand_noise;
 
   std::int64_t width(std::int64_t position) const;
   /// That of the nearest tensor before it that has another width. 0 if there is none.
@@ -58,6 +60,7 @@ bool only_carries_errors(const observed_run& run, std::int64_t position);
 
 /// Adds what these find to the observations, follows other choices to the tensors that they change, and looks for
 /// quantisation where the noise steps up. The parts are in order.
-std::vector<excused_part> look_closer(const std::vector<tensor_pair>& pairs, std::vector<observation>& seen);
+std::vector<excused_part> look_closer(const std::vector<tensor_pair>& pairs, std::vector<observation>& seen,
+                                      const std::vector<double>& operand_noise);
 
 }  // namespace kernelscope::diagnose

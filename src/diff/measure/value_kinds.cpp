@@ -102,7 +102,7 @@ bool is_constant(const layout& values) {
 std::optional<precision> find_grid(const operands& pair, double roundoff, double magnitude) {
   // Values that use few codes lie on several grids, so the formats with the fewest come first.
   constexpr std::pair<dtype, const char*> grids[] = {
-      {dtype::e2m1, "fp4"}, {dtype::i4, "int4"}, {dtype::e5m2, "e5m2"}, {dtype::i8, "int8"}, {dtype::e4m3fn, "fp8"}};
+      {dtype::i4, "int4"}, {dtype::e2m1, "fp4"}, {dtype::e5m2, "e5m2"}, {dtype::i8, "int8"}, {dtype::e4m3fn, "fp8"}};
   // Rounding to whole units errs by 1 / sqrt(12) of one, and errors are scaled by about twice a row's magnitude.
   constexpr double noise_per_unit = 0.15;
   if (pair.size < group_length * group_length) return std::nullopt;

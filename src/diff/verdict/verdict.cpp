@@ -188,7 +188,8 @@ class walk {
   bool has_grown_too_far(std::int64_t at) {
     const double level = seen_[at].rest.value_or(seen_[at].measured).levels[typical_row];
     const double baseline = noise_[at].measured ? fitted_.typical_limit * (*noise_[at].measured)[typical_row] : 0;
-    const double bound = coarse_ ? most_noise : std::max(most_plain_noise, baseline);
+    const bool is_coarse = coarse_ || noise_[at].rounding > coarse_rounding;
+    const double bound = is_coarse ? most_noise : std::max(most_plain_noise, baseline);
     return seen_[at].is == kind::floats && level / passing_growth(at) > bound && !std::exchange(grown_, true);
   }
 

@@ -198,6 +198,7 @@ void rank_layers(const paired_weights& paired, const std::vector<judged_weight>&
     if (judged[at].error() > judged[layer.worst].error()) layer.worst = at;
   }
   std::vector<layer_error> layers;
+  layers.reserve(by_name.size());
   for (const auto& [name, layer] : by_name) layers.push_back(layer);
   std::ranges::stable_sort(layers, std::greater(), &layer_error::rms);
   for (std::size_t place = 0; place < layers.size(); ++place) {

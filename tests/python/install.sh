@@ -46,7 +46,7 @@ PYTHON
   grep 'FAULT at y' report
   "$1/bin/kernelscope" record "$1/recorded" -- "$1/bin/python" -c '
 import sys, numpy, kernelscope
-assert "python_hook" in sys.modules["sitecustomize"].__file__ and "ggml_preload.so" in open("/proc/self/maps").read()
+assert "AfterImport" in str(sys.meta_path) and "ggml_preload.so" in open("/proc/self/maps").read()
 kernelscope.record("x", numpy.ones(4))'
 }
 

@@ -37,6 +37,20 @@ void say(const std::string& text) {
   std::fprintf(stderr, "kernelscope: %s\n", printable(text).c_str());
 }
 
+/// The traces that further processes of an earlier command left inside the folder. Throws for one that has such a name
+/// by chance, which --overwrite may not delete.
+std::vector<fs::path> groups_in(const fs::path& folder) {
+  std::vector<fs::path> groups;
+  for (int group = io::second_group;; ++group) {
+    fs::path inner = folder / io::group_folder_name(group);
+    if (!io::is_trace_folder(inner)) return groups;
+    if (!io::is_trace_folder(folder) || fs::is_symlink(inner)) {
+      fail("record", "{} is another trace, and would pass for a part of this one. Name another folder", inner.string());
+    }
+    groups.push_back(std::move(inner));
+  }
+}
+
 /// Before the command starts, so that a mistake does not cost a whole run.
 void prepare_folder(const recording::settings& chosen) {
   std::error_code problem;
@@ -45,6 +59,7 @@ void prepare_folder(const recording::settings& chosen) {
   if (access(chosen.folder.c_str(), W_OK) != 0) {
     fail("record", "cannot write in {}: {}", chosen.folder, std::strerror(errno));
   }
+  const std::vector<fs::path> groups = groups_in(chosen.folder);
   const std::vector<fs::path> entries(fs::directory_iterator(chosen.folder), {});
   for (const fs::path& entry : entries) {
     const std::optional<int> rank = io::rank_of_folder(entry.filename().string());
@@ -56,9 +71,7 @@ void prepare_folder(const recording::settings& chosen) {
     }
     recording::remove_earlier_trace({.folder = chosen.folder, .place = {*rank, chosen.place.world_size}});
   }
-  for (int group = io::second_group;; ++group) {
-    const fs::path inner = fs::path(chosen.folder) / io::group_folder_name(group);
-    if (!io::is_trace_folder(inner)) return;
+  for (const fs::path& inner : groups) {
     prepare_folder({.folder = inner, .overwrite = chosen.overwrite});
     fs::remove(inner, problem);
   }

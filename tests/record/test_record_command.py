@@ -74,6 +74,18 @@ def test_an_earlier_trace_is_replaced_only_on_request(kernelscope, names_in, tmp
     assert (tmp_path / "notes.txt").read_text() == "mine"
 
 
+@pytest.mark.parametrize(("link", "reason"), [(None, "is another trace"), ("rank0", "is a link")])
+def test_overwriting_spares_another_trace(kernelscope, names_in, tmp_path, link, reason):
+    other = tmp_path / ("first" if link else "group2")
+    kernelscope("record", other, "--steps", "0", *python())
+    if link:
+        (tmp_path / link).symlink_to(other / link)
+    refused = kernelscope("record", tmp_path, "--overwrite", "--", "echo", "ran")
+    assert (refused.returncode, refused.stdout) == (2, "")
+    assert reason in refused.stderr
+    assert names_in(other) == ["a", "b"]
+
+
 @pytest.mark.parametrize(
     ("words", "reason"),
     [

@@ -102,6 +102,10 @@ std::string time_of_last_file(const fs::path& folder) {
 
 /// Deletes only what a recorder writes.
 void remove_rank_folder(const fs::path& folder) {
+  std::error_code ignored;
+  if (fs::is_symlink(folder, ignored)) {
+    fail("trace", "{} is a link, so what it leads to is not overwritten", printable(folder.string()));
+  }
   const int descriptor = open_folder(folder);
   if (descriptor < 0) return;
   const bool in_use = flock(descriptor, LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK;

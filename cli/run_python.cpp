@@ -12,9 +12,12 @@
 namespace kernelscope::cli {
 namespace {
 
-/// As -m, but -m exits with 1 for a missing package, and that status means a fault.
+/// As -m, but -m exits with 1 for a missing package, and that status means a fault. Nor is anything imported from the
+/// working folder, where a model may have come with an onnx.py or a tokenize.py.
 constexpr char run_module[] = R"(
-import importlib, runpy, sys
+import sys
+sys.path[:] = filter(None, sys.path)
+import importlib, runpy
 try:
     importlib.import_module("kernelscope._core")
 except ImportError as problem:

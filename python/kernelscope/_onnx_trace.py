@@ -117,4 +117,7 @@ def trace_onnx(
     if closed := sorted({node.op_type for node in model.graph.node if any(subgraphs(node))}):
         text = f"the nodes inside {' and '.join(closed)} are not recorded, only their final results"
         warnings.warn(_core.printable(text), RuntimeWarning, stacklevel=3)
+    if unread := [name for name in outputs if name not in results]:
+        text = f"outputs of a type that cannot be read are left out: {', '.join(unread)}"
+        warnings.warn(_core.printable(text), RuntimeWarning, stacklevel=3)
     return {name: results[name] for name in outputs if name in results}

@@ -149,6 +149,15 @@ def test_a_branch_has_what_it_takes_from_outside_as_inputs(tmp_path):
     )
 
 
+def test_an_output_that_is_no_tensor_is_named(tmp_path):
+    file = save(tmp_path / "model.onnx", [node("Relu", ["x"], ["y"]), node("SequenceConstruct", ["y"], ["list"])], {})
+    model = onnx.load(file)
+    model.graph.output.append(onnx.helper.make_tensor_sequence_value_info("list", onnx.TensorProto.FLOAT, None))
+    onnx.save(model, file)
+    with pytest.warns(RuntimeWarning, match="left out: list"):
+        assert list(ks.trace_onnx(tmp_path / "run", file, {"x": X})) == ["y"]
+
+
 def test_bad_input_leaves_an_earlier_trace(tmp_path):
     file = perceptron(tmp_path)
     ks.trace_onnx(tmp_path / "run", file, {"x": X})
@@ -167,6 +176,8 @@ def test_bad_input_leaves_an_earlier_trace(tmp_path):
 
 def test_the_command(tmp_path, kernelscope, monkeypatch):
     monkeypatch.setenv("KERNELSCOPE_PYTHON", sys.executable)
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "onnx.py").write_text("raise SystemExit('imported from the working folder')")
     np.save(tmp_path / "x.npy", X)
     file, first, second = perceptron(tmp_path), tmp_path / "first", tmp_path / "second"
     result = kernelscope("record", first, "--onnx", file, "--input", f"x={tmp_path}/x.npy", "--names", "product,y")

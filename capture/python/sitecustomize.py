@@ -69,6 +69,15 @@ def import_package() -> None:
             return
 
 
+def note(line: str) -> None:
+    """As the package's own, for where that cannot be imported."""
+    try:
+        with open(os.environ.get("KERNELSCOPE_RECORD_NOTES", ""), "a", errors="replace") as notes:
+            notes.write(line)
+    except OSError:
+        sys.stderr.write(f"kernelscope: {line}")
+
+
 def watch_models() -> None:
     try:
         import_package()
@@ -77,11 +86,10 @@ def watch_models() -> None:
         _every_model.start()
     except Exception as problem:  # Whatever it is, the program must go on.
         reason = " ".join(str(problem).split())
-        with open(os.environ.get("KERNELSCOPE_RECORD_NOTES", "/dev/stderr"), "a", errors="replace") as notes:
-            notes.write(
-                f"PyTorch is not recorded: {sys.executable} has no kernelscope package that can record ({reason}). "
-                "Install the version that `kernelscope --version` gives for that interpreter\n"
-            )
+        note(
+            f"PyTorch is not recorded: {sys.executable} has no kernelscope package that can record ({reason}). "
+            "Install the version that `kernelscope --version` gives for that interpreter\n"
+        )
         return
     AfterImport("torch._dynamo", _every_model.adapt_to_compiler)
 

@@ -44,12 +44,12 @@ class Adopted:
 
     def __init__(self, ops: bool) -> None:
         self.ops = ops
-        self.follower = Follower()
+        self.follower = Follower(on_failure=self.on_failure)
         # By the id of each module. Wrappers have None.
         self.recorders: dict[int, ModuleRecorder | None] = {}
         self.prefixes: weakref.WeakValueDictionary[str, torch.nn.Module] = weakref.WeakValueDictionary()
         self.first_kind: type | None = None
-        self.has_refused = False
+        self.has_failed = False
         self.lock = threading.RLock()
 
     def begin_anew(self) -> None:
@@ -69,10 +69,12 @@ class Adopted:
         self.prefixes[prefix] = model
         return prefix
 
-    def on_refusal(self, refusal: Error) -> None:
-        if not self.has_refused:
-            self.has_refused = True
-            note(f"some tensors are not recorded. The first: {refusal}")
+    def on_failure(self, problem: Exception) -> None:
+        """Whatever cannot be recorded, the program must go on."""
+        if not self.has_failed:
+            self.has_failed = True
+            reason = str(problem) if isinstance(problem, Error) else repr(problem)
+            note(f"some tensors or edges are not recorded. The first reason: {reason}")
 
     def adopt(self, owner: torch.nn.Module) -> None:
         """Modules that have a recorder keep it, so no name changes in the course of a trace."""
@@ -89,7 +91,7 @@ class Adopted:
         root = modules[""]
         known = self.recorders.get(id(root))
         if known is None:
-            model = ModelRecorder(root, self.follower, Inputs.ALL, self.prefix_for(root), self.on_refusal)
+            model = ModelRecorder(root, self.follower, Inputs.ALL, self.prefix_for(root))
             # A loss or a transform belongs to the step of the model before it.
             model.begins_steps = self.first_kind is None or has_weights(root)
         else:

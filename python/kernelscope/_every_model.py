@@ -5,13 +5,12 @@ import contextlib
 import os
 import sys
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TypeVar
 
 import torch
 
 from ._adoption import Adopted, has_weights, owner_of, running_modules
 from ._compiled import RECOMPILE_LIMITS, in_compiled_code
-from ._core import Error
 from ._model_recorder import ModelRecorder
 from ._module_recorder import ModuleRecorder
 from ._names import innermost
@@ -26,6 +25,8 @@ MOST_LAYERS = 256
 ADOPTED = Adopted(ops=os.environ.get("KERNELSCOPE_RECORD") == "ops")
 RECORDERS = ADOPTED.recorders
 TRACE = ProcessTrace(is_in_model=lambda: bool(ADOPTED.follower.watcher.calls))
+
+Result = TypeVar("Result")
 
 plain_call = torch.nn.Module.__call__
 is_exporting = getattr(torch.compiler, "is_exporting", lambda: False)
@@ -56,7 +57,7 @@ def recorder_for(module: torch.nn.Module) -> ModuleRecorder | None:
     if is_warming_up():
         return None
     if not recorder.is_root:
-        unless_refused(join_direct_call, recorder.model)
+        attempt(join_direct_call, recorder.model)
     return recorder
 
 
@@ -74,26 +75,27 @@ def join_direct_call(model: ModelRecorder) -> None:
             return
 
 
-def unless_refused(step: Callable[..., None], *arguments: object) -> None:
-    """A tensor that cannot be recorded must not end the program."""
+def attempt(step: Callable[..., Result], *arguments: object) -> Result | None:
+    """None if it fails. The recorder looks into objects of any kind, which may raise anything."""
     try:
-        step(*arguments)
-    except Error as refusal:
-        ADOPTED.on_refusal(refusal)
+        return step(*arguments)
+    except Exception as problem:
+        ADOPTED.on_failure(problem)
+        return None
 
 
 def recorded_call(recorder: ModuleRecorder, module: torch.nn.Module, arguments: Arguments, keywords: Keywords) -> Any:
     output = None
     try:
-        # Not through `unless_refused`: the recorder takes the frame that calls it for the one that calls the module.
+        # Not through `attempt`: the recorder takes the frame that calls it for the one that calls the module.
         try:
             recorder.before(module, arguments, keywords)
-        except Error as refusal:
-            ADOPTED.on_refusal(refusal)
+        except Exception as problem:
+            ADOPTED.on_failure(problem)
         output = plain_call(module, *arguments, **keywords)
         return output
     finally:
-        unless_refused(recorder.after, module, arguments, output)
+        attempt(recorder.after, module, arguments, output)
 
 
 def replace_call() -> None:
@@ -101,7 +103,7 @@ def replace_call() -> None:
 
     def call(self: torch.nn.Module, /, *arguments: Any, **keywords: Any) -> Any:
         if not in_compiled_code():
-            recorder = recorder_for(self)
+            recorder = attempt(recorder_for, self)
             if recorder is None:
                 return plain_call(self, *arguments, **keywords)
             return recorded_call(recorder, self, arguments, keywords)

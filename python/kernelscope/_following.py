@@ -60,7 +60,10 @@ class Watcher(TorchFunctionMode):
         result = function(*arguments, **keywords)
         if not in_compiled_code():
             with torch._C.DisableTorchFunction():
-                self.saw(function, arguments, keywords, result)
+                try:
+                    self.saw(function, arguments, keywords, result)
+                except Exception as problem:
+                    self.follower.fail(problem)
         return result
 
     def saw(self, function: Any, arguments: Arguments, keywords: Keywords, result: Any) -> None:
@@ -116,10 +119,11 @@ class Watcher(TorchFunctionMode):
 
 
 class Follower:
-    """Links the tensors of one trace. `follows` is off where watching the operators would change what is computed."""
+    """Links the tensors of one trace. `follows` is off where watching the operators would change what is computed.
+    Without `on_failure`, what cannot be recorded raises."""
 
-    def __init__(self, follows: bool = True) -> None:
-        self.follows = follows
+    def __init__(self, follows: bool = True, on_failure: Callable[[Exception], None] | None = None) -> None:
+        self.follows, self.on_failure = follows, on_failure
         names = os.environ.get("KERNELSCOPE_NAMES", "")
         self.is_chosen: Callable[[str], bool] = functools.cache(functools.partial(_core.matches_globs, names))
         self.begin_anew()
@@ -130,6 +134,11 @@ class Follower:
         self.lock = threading.RLock()
         self.occurrences: dict[str, int] = {}
         self.recorded = 0
+
+    def fail(self, problem: Exception) -> None:
+        if self.on_failure is None:
+            raise problem
+        self.on_failure(problem)
 
     @property
     def watcher(self) -> Watcher:

@@ -3,7 +3,7 @@
 import enum
 import functools
 import threading
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from types import FrameType
 from typing import Any, NamedTuple
 
@@ -13,7 +13,7 @@ from . import _core
 from ._flow import CONSTANT, UNSEEN, Origin
 from ._following import Follower
 from ._from_torch import local_part
-from ._names import input_name, loaded_from, own_modules, own_tensors, tensors_in
+from ._names import input_name, loaded_from, own_modules, own_tensors, setting_of, tensors_in_argument
 from ._record import Lineage, record_now
 from ._steps import STEPS
 from ._tokens import DECODER, Given, Tokens, derived_positions, given_tokens, is_integral
@@ -62,23 +62,16 @@ def has_padding(mask: torch.Tensor) -> bool:
 
 
 class ModelRecorder:
-    """It holds no reference to the model. Each name starts with `prefix`. Without `on_refusal`, a tensor that cannot be
-    recorded raises."""
+    """It holds no reference to the model. Each name starts with `prefix`."""
 
-    def __init__(
-        self,
-        model: torch.nn.Module,
-        follower: Follower,
-        inputs: Inputs,
-        prefix: str = "",
-        on_refusal: Callable[[_core.Error], None] | None = None,
-    ) -> None:
-        self.follower, self.inputs, self.prefix, self.on_refusal = follower, inputs, prefix, on_refusal
+    def __init__(self, model: torch.nn.Module, follower: Follower, inputs: Inputs, prefix: str = "") -> None:
+        self.follower, self.inputs, self.prefix = follower, inputs, prefix
+        self.takes_all = inputs in (Inputs.ALL, Inputs.ALL_BY_POSITION)
         self.loaded_from = loaded_from(model)
-        config = getattr(model, "config", None)
+        is_encoder_decoder = setting_of(model, "is_encoder_decoder")
         # Elsewhere a module may count its tokens in secret, so positions that are not given are not known.
-        self.counts_from_cache = hasattr(config, "is_encoder_decoder")
-        self.has_encoder = getattr(config, "is_encoder_decoder", None) is True and hasattr(model, "get_encoder")
+        self.counts_from_cache = is_encoder_decoder is not None
+        self.has_encoder = is_encoder_decoder is True and hasattr(model, "get_encoder")
         encoder = model.get_encoder() if self.has_encoder else None  # type: ignore[operator]
         self.encoder_name = next((name for name, module in own_modules(model) if name and module is encoder), None)
         self.tokens = TokensOfThread()
@@ -95,9 +88,7 @@ class ModelRecorder:
         try:
             record_now(name, local_part(tensor), source, precision=precision, lineage=lineage)
         except _core.Error as refusal:
-            if self.on_refusal is None:
-                raise
-            self.on_refusal(refusal)
+            self.follower.fail(refusal)
 
     def record(
         self, name: str, tensor: torch.Tensor, op: str, source: Source, precision: str, origin: Origin, in_encoder: bool
@@ -135,17 +126,16 @@ class ModelRecorder:
             sequences.append((DECODER, given_tokens(step.arguments, DECODER), False))
         found = [(prefix, given, in_encoder) for prefix, given, in_encoder in sequences if given is not None]
         names = self.argument_names(step, bool(found))
-        left = {name: tensor for key, value in step.arguments.items() for name, tensor in tensors_in(names[key], value)}
+        left = [named for key, value in step.arguments.items() for named in self.tensors_of(names[key], value)]
         is_padded = (has_padding(step.arguments[given.mask]) for _, given, _ in found if given.mask)
         arguments = ArgumentRecorder(self, left, source)
         if self.inputs is not Inputs.PADDED_TOKENS or any(is_padded):
             for prefix, given, in_encoder in found:
                 self.begin_sequence(step, given, prefix, in_encoder, names, arguments)
-        takes_all = self.inputs in (Inputs.ALL, Inputs.ALL_BY_POSITION)
         # Beside tokens, other integers are such as their segments.
         takes_integers = self.inputs is Inputs.TOKENS and bool(found)
-        for name, tensor in list(left.items()):
-            if takes_all or (takes_integers and is_integral(tensor)):
+        for name, tensor in list(left):
+            if self.takes_all or (takes_integers and is_integral(tensor)):
                 in_encoder = is_encoder_input and DECODER not in name
                 tokens = self.tokens.encoder if in_encoder else self.tokens.own
                 lineage = Lineage()
@@ -153,13 +143,22 @@ class ModelRecorder:
                     lineage = Lineage(mask=tokens.mask, positions=tokens.positions)
                 arguments.record(name, lineage, in_encoder)
         flow = self.follower.watcher.flow
-        for tensor in left.values():
+        for _, tensor in left:
             # Integers carry no rounding error. Floats may, and the trace does not show how much.
             if not tensor.is_floating_point() and not flow.knows(tensor):
                 flow.assign(tensor, CONSTANT)
 
     def end(self) -> None:
         self.tokens.own = self.tokens.kept = self.tokens.joined_call = None
+
+    def tensors_of(self, name: str, argument: object) -> NamedTensors:
+        """An argument that holds itself is trouble only where it was to be recorded."""
+        try:
+            return tensors_in_argument(name, argument)
+        except _core.Error as refusal:
+            if self.takes_all:
+                self.follower.fail(refusal)
+            return []
 
     def argument_names(self, step: Step, takes_tokens: bool) -> dict[str, str]:
         base = input_name(self.prefix)
@@ -211,12 +210,14 @@ class ModelRecorder:
 class ArgumentRecorder:
     """Records each argument of a step once, and says on the first where the model is from."""
 
-    def __init__(self, model: ModelRecorder, left: dict[str, torch.Tensor], source: Source) -> None:
+    def __init__(self, model: ModelRecorder, left: NamedTensors, source: Source) -> None:
         self.model, self.left, self.source = model, left, source
         self.loaded_from = model.loaded_from
 
     def record(self, name: str, lineage: Lineage, in_encoder: bool) -> None:
-        if name not in self.left:
+        """Takes the first that is left of that name. An item of the first argument may be named like the second."""
+        index = next((index for index, (each, _) in enumerate(self.left) if each == name), None)
+        if index is None:
             return
         lineage, self.loaded_from = lineage._replace(model=self.loaded_from), ""
-        self.model.record_input(name, self.left.pop(name), self.source, lineage, in_encoder)
+        self.model.record_input(name, self.left.pop(index)[1], self.source, lineage, in_encoder)

@@ -21,6 +21,7 @@ from ._names import (
     positional_parameters,
     source_of,
     tensors_in,
+    tensors_in_argument,
 )
 from ._operators import Arguments, Keywords, Operator, operator_name, place_of_call, tensors_among
 from ._precision import precision_of, uses_tf32
@@ -190,7 +191,7 @@ class ModuleRecorder:
         """Only tensors and constants can cross into a graph, so a cache is not asked for its length."""
         if self.is_root:
             named = self.named_arguments(arguments, keywords)
-            found = [item for key, value in named.items() for item in tensors_in(key, value)]
+            found = [item for key, value in named.items() for item in tensors_in_argument(key, value)]
             kept = named.get("logits_to_keep")
             keeps_one = isinstance(kept, int) and kept == 1
             by_position = tuple(named)[: len(arguments)]
@@ -201,7 +202,7 @@ class ModuleRecorder:
     def begin_from_graph(
         self, tensors: list[torch.Tensor], names: list[str], by_position: list[str], is_stateless: bool, kept: int
     ) -> None:
-        # The first item of a container has the container's own name, and the others start with it.
+        # The names of a container's items start with its own.
         named: Keywords = {key: None for key in by_position}
         for name, tensor in zip(names, tensors, strict=True):
             key, _, rest = name.partition(":")
@@ -210,7 +211,7 @@ class ModuleRecorder:
             elif isinstance(named.get(key), dict):
                 named[key][rest] = tensor
             else:
-                named[key] = {"": named.get(key), rest: tensor}
+                named[key] = {rest: tensor}
         step = Step(named, len(by_position), 0 if is_stateless else None, kept, False)
         self.model.begin(step, self.source, not self.model.follower.watcher.calls)
 

@@ -68,6 +68,11 @@ def tensors_in(name: str, value: object, depth: int = 0) -> list[tuple[str, Any]
     return [found for key, item in items for found in tensors_in(f"{name}:{key}".rstrip(":"), item, depth + 1)]
 
 
+def tensors_in_argument(name: str, value: object) -> list[tuple[str, Any]]:
+    """An argument is itself an item of the call's tuple, so each of its own items is numbered."""
+    return tensors_in(name, value, depth=1)
+
+
 def innermost(function: Any) -> Any:
     """The function under its decorators."""
     while hasattr(function, "__wrapped__"):
@@ -90,9 +95,17 @@ def positional_parameters(module: torch.nn.Module) -> tuple[str, ...]:
     return () if code is None else code.co_varnames[1 : code.co_argcount]
 
 
+def setting_of(model: torch.nn.Module, name: str) -> object:
+    """An attribute of its `config`, or None. Many a config is a dict that offers its keys as attributes."""
+    try:
+        return getattr(model.config, name)
+    except (AttributeError, KeyError):
+        return None
+
+
 def loaded_from(model: torch.nn.Module) -> str:
     """The name or the folder that transformers or diffusers loaded the model from. Empty if there is none."""
-    name = getattr(getattr(model, "config", None), "_name_or_path", "")
+    name = setting_of(model, "_name_or_path")
     if not isinstance(name, str):
         return ""
     return os.path.abspath(name) if os.path.exists(name) else name

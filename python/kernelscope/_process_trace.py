@@ -23,9 +23,13 @@ WRITING_TIME = 1.0
 
 @functools.cache
 def note(text: str) -> None:
-    """Tells the user, once the command has ended."""
-    with open(os.environ.get("KERNELSCOPE_RECORD_NOTES", "/dev/stderr"), "a", errors="replace") as notes:
-        notes.write(_core.printable(text) + "\n")
+    """Tells the user, once the command has ended. A process that outlives it, or has changed its user, says it now."""
+    line = _core.printable(text) + "\n"
+    try:
+        with open(os.environ.get("KERNELSCOPE_RECORD_NOTES", ""), "a", errors="replace") as notes:
+            notes.write(line)
+    except OSError:
+        sys.stderr.write(f"kernelscope: {line}")
 
 
 def worker_number() -> int | None:
@@ -93,8 +97,10 @@ class ProcessTrace:
 
     def finish_and_exit(self, exit_at_once: Callable[[int], NoReturn], status: int) -> NoReturn:
         """The forked workers of multiprocessing end this way, and run no exit handlers."""
-        self.finish()
-        exit_at_once(status)
+        try:
+            self.finish()
+        finally:
+            exit_at_once(status)
 
     def start(self) -> None:
         if self.has_started:

@@ -64,6 +64,13 @@ def test_each_worker_has_all_its_tensors_and_its_plain_result(tmp_path, kernelsc
         assert bool(trace.warnings) == (how == "killed"), trace.warnings
 
 
+def test_what_cannot_be_recorded_is_said_and_the_program_goes_on(tmp_path, kernelscope):
+    result = kernelscope("record", tmp_path, "--", sys.executable, PROGRAMS / "odd_models.py")
+    assert (result.returncode, result.stdout) == (0, "[6.0, 6.0]\n"), result.stderr
+    assert "not recorded. The first reason: NotImplementedError('no count')" in result.stderr
+    assert ks.load(tmp_path)["ReLU:output"].tolist() == [6, 6]
+
+
 def test_torchrun(tmp_path, kernelscope):
     launch = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=2", "--standalone"]
     command = [*launch, "--local-addr=127.0.0.1", PROGRAMS / "data_parallel.py", tmp_path]

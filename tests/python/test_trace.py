@@ -61,6 +61,29 @@ def test_containers(tmp_path):
     assert_holds(tmp_path, {"part": a, "part:2:0": b, "part:2:1:key": c, "part:3:values": d, "part:4:hidden": e})
 
 
+class Summing(nn.Module):
+    def forward(self, pair, rest):
+        return pair[0] + pair[1]
+
+
+def test_each_item_of_the_models_arguments_is_kept(tmp_path):
+    model, (a, b, c) = Summing(), torch.randn(3, 2)
+    with ks.trace(tmp_path, model, inputs=True):
+        model((a, b), c)
+    assert_holds(tmp_path, {"input:0": a, "input:1": b, "input:1#2": c, "output": a + b})
+
+
+def test_a_config_of_keys_and_an_argument_that_holds_itself_do_no_harm(tmp_path):
+    class Config(dict):
+        __getattr__ = dict.__getitem__
+
+    model, (a, b), context = Summing(), torch.randn(2, 2), {}
+    model.config, context["root"] = Config(width=2), context
+    with ks.trace(tmp_path, model):
+        model((a, b), context)
+    assert_holds(tmp_path, {"output": a + b})
+
+
 def test_inputs_are_taken_before_the_module_changes_them(tmp_path):
     model, x, scale = Twice(), torch.randn(3, 8), torch.ones(1)
     with ks.trace(tmp_path, model, inputs=True, modules="-linear"):

@@ -44,7 +44,12 @@ def wanted_place() -> tuple[int | None, int | None]:
     rank, world_size = distributed_place()
     if rank is not None or any(variable in os.environ for variable in LAUNCHER_RANKS):
         return rank, world_size
-    return worker_number(), None
+    number = worker_number()
+    if number is None:
+        return None, None
+    # A model that runs only in a worker must pair with one that runs in a script, which is rank 0.
+    parent = sys.modules["multiprocessing"].parent_process()
+    return (number if parent is not None and is_recording(parent.pid) else number - 1), None
 
 
 def is_recording(process: int) -> bool:

@@ -94,11 +94,11 @@ def test_processes_with_one_rank_are_kept_apart_and_overwritten_together(tmp_pat
 def test_a_server_has_the_positions_of_its_requests_and_no_warm_up(tmp_path, kernelscope):
     result = kernelscope("record", tmp_path, "--", sys.executable, PROGRAMS / "servers.py")
     assert result.returncode == 0 and "calls Model.forward directly" in result.stderr, result.stderr
-    for rank, how in enumerate(["called", "by forward", "compiled"], 1):
+    for rank, how in enumerate(["called", "by forward", "compiled"]):
         trace = ks.load(tmp_path / f"rank{rank}")
         names = [name for name in trace if name.startswith("model.up")]
         assert [trace.attributes_of(name)["step"] for name in names] == ["0", "1", "2"], how
         positions = [trace[trace.attributes_of(name)["positions"]].tolist() for name in names[:2]]
         assert positions == [[0, 1, 2, 0, 1], [3, 2]] and "positions" not in trace.attributes_of(names[2]), how
         assert trace["input:input_ids"].tolist() == [5, 6, 7, 8, 9] and trace.attributes_of("head#2")["step"] == "1"
-        np.testing.assert_allclose(trace["model.up"], ks.load(tmp_path / "rank1")["model.up"], atol=1e-6)
+        np.testing.assert_allclose(trace["model.up"], ks.load(tmp_path / "rank0")["model.up"], atol=1e-6)

@@ -61,6 +61,18 @@ def test_a_fused_kernel_is_one_step(reference, factor):
     assert report.checked_share == 1
 
 
+def test_long_tensors_in_pieces_have_the_same_noise(reference, monkeypatch):
+    def limits():
+        report = ks.replay(reference, narrowed(reference), (tokens(),))
+        assert report.verdict == "ok", report
+        return [pair.limit for pair in report.tensors]
+
+    whole = limits()
+    monkeypatch.setattr("kernelscope._replay_attention.MOST_SCORES", 500)
+    monkeypatch.setattr("kernelscope._replay_noise.MOST_SIGNS", 1000)
+    assert limits() == pytest.approx(whole, rel=0.3)
+
+
 def test_a_bias_that_cancels_its_product():
     reference = nn.Linear(WIDTH, WIDTH)
     x = 1 + torch.randn(32, WIDTH) / 50

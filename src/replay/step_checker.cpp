@@ -82,6 +82,7 @@ diff_tensor describe(const checked_step& step, const observation& seen, const ju
 
 void add_faults(const checked_step& step, const judgement& judged, diff_report& report) {
   std::vector<diff_fault> faults;
+  faults.reserve(step.other_faults.size() + 1);
   for (const explanation& how : step.other_faults) faults.push_back({how});
   if (judged.is == status::fault) {
     diff_fault& fault = faults.emplace_back(*step.explained);

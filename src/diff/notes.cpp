@@ -7,6 +7,7 @@
 #include "core/format.hpp"
 #include "core/text.hpp"
 #include "diff/explain/wording.hpp"
+#include "diff/verdict/limits.hpp"
 #include "trace/format/trace_format.hpp"
 
 namespace kernelscope::diagnose {
@@ -129,6 +130,7 @@ void add_findings_in_values(const measured_run& run, const std::vector<judgement
     if (seen.is != observation::kind::floats || judged[at].wrong != cause::none) continue;
     const std::string format = run.precision_names[at];
     const bool has_narrow_bits =
+        format == seen.format.name &&
         seen.format.roundoff > inferred_precision(pair.reference_type, pair.run_type, {}).roundoff;
     const bool on_grid = judged[at].widened.has(allowance::narrow_grid);
     if ((on_grid || has_narrow_bits) && !run.noise[at].declared && seen.measured.rms > 0 &&
@@ -145,6 +147,18 @@ void add_findings_in_values(const measured_run& run, const std::vector<judgement
                      seen.measured.both_nonfinite, counted(element_count(pair.shape), "element"))});
     }
   }
+}
+
+/// A pass under the noise of quantised weights says little, and the reader should know what says more.
+void add_blindness(const measured_run& run, diff_report& report) {
+  const auto is_quantised = [](const expected_noise& noise) {
+    return noise.grounds.has(allowance::weights_dtype) && noise.rounding > coarse_rounding;
+  };
+  if (!report.faults.empty() || !run.graph.accumulates || std::ranges::none_of(run.noise, is_quantised)) return;
+  report.notes.insert(report.notes.begin(),
+                      {"precision", "",
+                       "The noise of quantised weights can hide a fault such as a wrong rotary base, or a scale that "
+                       "is off by 5%. `kernelscope replay` takes that noise out."});
 }
 
 }  // namespace
@@ -165,6 +179,7 @@ void add_notes(const measured_run& run, const std::vector<judgement>& judged, di
   }
   add_doubts(run, judged, report);
   add_findings_in_values(run, judged, report);
+  add_blindness(run, report);
 
   if (const auto count = std::ranges::count(judged, status::diverged, &judgement::is); count > 0) {
     report.notes.push_back(

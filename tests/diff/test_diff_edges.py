@@ -139,6 +139,14 @@ def test_the_precision_of_a_product_follows_the_bits_of_its_weights(judge, model
     assert tensors["layers.0.left"]["precision"] == f"int{bits}"
 
 
+def test_a_pass_under_quantised_weights_says_what_it_may_hide(judge, model):
+    assert "replay" not in json.dumps(judge()["notes"])
+    model.attributes["layers.0.left"]["weights"] = ["left.weight=Q4_K"]
+    notes = [note["text"] for note in judge()["notes"]]
+    assert "replay" in notes[0]
+    assert not any("bits show" in note for note in notes)
+
+
 def test_one_scale_for_a_table_with_an_outlier_is_rounding(judge, model, rng):
     name = "layers.0.norm"
     step = np.float32(0.9)

@@ -33,6 +33,7 @@ class process_capture {
     } catch (const std::exception& failure) {
       note(has_begun_ ? "the rest of ggml's graphs are not recorded: " : "ggml is not recorded: ",
            printable(failure.what()).c_str());
+      if (has_begun_) detail::admit_loss("the rest of ggml's graphs are not recorded");
       has_ended_ = true;
       return false;
     }

@@ -126,6 +126,8 @@ namespace detail {
 /// True also until the first trace point has looked at the environment.
 extern std::atomic<bool> may_be_tracing;
 bool is_tracing();
+/// For a recorder that has failed: the trace then says that it is incomplete, and why.
+void admit_loss(const std::string& reason);
 
 inline void trace_from(source_line where, std::string_view name, const tensor_view& tensor, stream on = {},
                        const trace_details& details = {}) {

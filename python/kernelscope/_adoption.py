@@ -9,7 +9,7 @@ from types import FrameType
 
 import torch
 
-from ._core import Error
+from ._core import Error, admit_loss
 from ._following import Follower
 from ._model_recorder import Inputs, ModelRecorder
 from ._module_recorder import ModuleRecorder
@@ -71,6 +71,7 @@ class Adopted:
 
     def on_failure(self, problem: Exception) -> None:
         """Whatever cannot be recorded, the program must go on."""
+        admit_loss("the recorder failed, so some tensors or edges are missing")
         if not self.has_failed:
             self.has_failed = True
             reason = str(problem) if isinstance(problem, Error) else repr(problem)

@@ -184,6 +184,7 @@ nb::object report_fields(const diff_report& report) {
 void bind_files(nb::module_& module) {
   nb::class_<tracer>(module, "Tracer").def("__init__", start_tracer).def("finish", finish_tracer);
   module.def("tracing", tracing);
+  module.def("admit_loss", detail::admit_loss);
   module.def("record", record, nb::arg(), nb::arg(), nb::arg(), nb::arg(), nb::arg().none(), nb::arg(), nb::arg(),
              nb::arg(), nb::arg());
   module.def("trace_step", [](std::uintptr_t on) { without_gil([&] { trace_step(stream_at(on)); }); });

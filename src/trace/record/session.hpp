@@ -28,6 +28,7 @@ class session {
   void add(std::string_view name, const tensor_view& tensor, stream on, const trace_details& details,
            source_line where);
   void begin_step(stream on);
+  void admit_loss(const std::string& reason) { troubles_.lose(1, reason); }
 
   /// Later calls give the same outcome. `patience` is as for `turn_off`.
   trace_outcome finish(std::chrono::seconds patience);

@@ -130,6 +130,10 @@ std::shared_ptr<session> recording_session() {
 
 bool detail::is_tracing() { return recording_session() != nullptr || follower() != nullptr; }
 
+void detail::admit_loss(const std::string& reason) {
+  if (const std::shared_ptr<session> active = active_session()) active->admit_loss(reason);
+}
+
 void trace(std::string_view name, const tensor_view& tensor, stream on, const trace_details& details,
            source_line where) {
   if (!detail::may_be_tracing) return;

@@ -22,6 +22,8 @@
 #include "kernelscope/narrow_float.hpp"
 #include "kernelscope/print.hpp"
 #include "kernelscope/profile.hpp"
+#include "kernelscope/replay.hpp"
+#include "kernelscope/replay_weights.hpp"
 #include "kernelscope/save.hpp"
 #include "kernelscope/scalar.hpp"
 #include "kernelscope/stream.hpp"

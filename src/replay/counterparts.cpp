@@ -149,6 +149,15 @@ diff_report begin_report(const tensor_set& run, const pairing& paired) {
   return report;
 }
 
+/// The tensors of the reference that a pair has elements of, once the reference gives numbers.
+std::set<std::size_t> holders_of(const numbered_set& reference, const tensor_pair& pair) {
+  if (pair.read) return reference.holders_of(values_of(read_valid(pair).reference.view));
+  const std::vector<stored_tensor>& tensors = reference.set.tensors;
+  const auto named = std::ranges::find(tensors, pair.reference_name, &stored_tensor::name);
+  if (named == tensors.end()) return {};
+  return {static_cast<std::size_t>(named - tensors.begin())};
+}
+
 }  // namespace
 }  // namespace diagnose
 
@@ -157,15 +166,6 @@ namespace detail {
 struct counterparts::state {
   state(const std::string& reference_path, const std::string& run_path)
       : reference(load(reference_path)), run(load(run_path)) {}
-
-  /// The tensors of the reference that a pair has elements of, once the reference gives numbers.
-  std::set<std::size_t> holders_of(const diagnose::tensor_pair& pair) const {
-    if (pair.read) return reference.holders_of(diagnose::values_of(diagnose::read_valid(pair).reference.view));
-    const std::vector<stored_tensor>& tensors = reference.set.tensors;
-    const auto named = std::ranges::find(tensors, pair.reference_name, &stored_tensor::name);
-    if (named == tensors.end()) return {};
-    return {static_cast<std::size_t>(named - tensors.begin())};
-  }
 
   diagnose::numbered_set reference;
   tensor_set run;
@@ -189,7 +189,7 @@ counterparts::counterparts(const std::string& reference, const std::string& run,
   self.reference.gives_numbers = true;
   std::map<std::size_t, std::vector<std::size_t>> parts;
   for (std::size_t at = 0; at < pairs.size(); ++at) {
-    for (const std::size_t holder : self.holders_of(pairs[at])) parts[holder].push_back(at);
+    for (const std::size_t holder : diagnose::holders_of(self.reference, pairs[at])) parts[holder].push_back(at);
   }
   self.parts.assign(parts.begin(), parts.end());
 

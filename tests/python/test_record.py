@@ -68,8 +68,9 @@ def test_what_cannot_be_recorded_is_said_and_the_program_goes_on(tmp_path, kerne
     result = kernelscope("record", tmp_path, "--", sys.executable, PROGRAMS / "odd_models.py")
     assert (result.returncode, result.stdout) == (0, "[6.0, 6.0]\n"), result.stderr
     assert "not recorded. The first reason: NotImplementedError('no count')" in result.stderr
-    assert ks.load(tmp_path)["ReLU:output"].tolist() == [6, 6]
-    assert "the recorder failed" in " ".join(ks.load(tmp_path).warnings)
+    with pytest.warns(RuntimeWarning) as said:
+        assert ks.load(tmp_path)["ReLU:output"].tolist() == [6, 6]
+    assert any("the recorder failed" in str(warning.message) for warning in said)
 
 
 def test_torchrun(tmp_path, kernelscope):

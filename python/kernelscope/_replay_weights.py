@@ -181,6 +181,12 @@ def models_named_in(trace: Path) -> Iterable[str]:
     return dict.fromkeys(filter(None, (tensors.attributes_of(name).get("model") for name in tensors)))
 
 
+def is_newer(file: str, trace: Path) -> bool:
+    """A model that was converted again holds other weights than the run had."""
+    parts = [os.fsdecode(trace), *(folder for folder, _, _ in os.walk(os.fsdecode(trace)))]
+    return os.path.isfile(file) and os.path.getmtime(file) > max(map(os.path.getmtime, parts))
+
+
 def run_weights(
     model: torch.nn.Module, run: torch.nn.Module | Path, path: Path | None, precision: object
 ) -> RunWeights:
@@ -194,7 +200,9 @@ def run_weights(
         return RunWeights()
     reason = "the trace names several models"
     try:
-        if len(named) == 1:
+        if len(named) == 1 and is_newer(named[0], run):
+            reason = "their file has changed since the trace was recorded; give it as the weights to use it anyway"
+        elif len(named) == 1:
             return of_file(model, named[0], precision)
     except _core.Error as error:
         reason = str(error)

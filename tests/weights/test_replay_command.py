@@ -111,6 +111,20 @@ def test_a_wrong_weight_and_a_wrong_kernel_are_different_findings(folder, model,
     assert reference.lm_head.weight is reference.model.embed_tokens.weight
 
 
+def test_weights_that_were_written_after_the_run_are_not_taken_for_its_own(folder, model, run, command, tmp_path):
+    model.get_submodule(UP).weight.data *= 1.05
+    weights = write_weights(model, tmp_path / "weights.safetensors")
+    model.config._name_or_path = str(weights)
+    record(run, model)
+    assert blamed(command(folder, run)[1]) == [(UP, f"{UP}.weight")]
+
+    an_hour_later = weights.stat().st_mtime + 3600
+    os.utime(weights, (an_hour_later, an_hour_later))
+    report = command(folder, run)[1]
+    assert blamed(report) == [(UP, None)]
+    assert any("has changed since the trace was recorded" in note["text"] for note in report["notes"])
+
+
 def test_rounded_weights_from_a_gguf_file_are_no_noise(folder, model, run, command, tmp_path):
     gguf = pytest.importorskip("gguf")
     writer, names = gguf.GGUFWriter(tmp_path / "q4.gguf", "llama"), gguf.get_tensor_name_map(gguf.MODEL_ARCH.LLAMA, 2)

@@ -2,27 +2,18 @@
 
 #include <algorithm>
 
+#include "diff/graph/walk.hpp"
 #include "trace/format/trace_format.hpp"
 
 namespace kernelscope::diagnose {
 namespace {
 
-/// A layer of single operators has fewer. Further back, an unpaired residual stream would make the time quadratic.
-constexpr std::size_t longest_walk = 128;
 /// A fused tensor is in as many pairs as it has parts, and Q, K and V are three. One pass is in a pair for each step.
 constexpr std::ptrdiff_t most_parts = 3;
 
 std::string op_of(const stored_tensor& tensor) {
   const auto found = tensor.attributes.find(io::trace_key::op);
   return found == tensor.attributes.end() ? "" : found->second;
-}
-
-/// Its place among the items, to which it is added if it is new.
-template <class Item>
-std::int64_t add_once(std::vector<Item>& items, const Item& item) {
-  const std::int64_t place = std::ranges::find(items, item) - items.begin();
-  if (place == std::ssize(items)) items.push_back(item);
-  return place;
 }
 
 }  // namespace

@@ -1,18 +1,12 @@
 #include "diff/match/structure.hpp"
 
+#include "diff/graph/walk.hpp"
 #include "diff/match/guess_score.hpp"
 #include "diff/match/stages.hpp"
 #include "trace/format/trace_format.hpp"
 
 namespace kernelscope::diagnose::match {
 namespace {
-
-/// A layer of single operators has fewer. Without a bound, a run in which nothing is linked would take quadratic time.
-constexpr std::size_t longest_walk = 128;
-
-void add_once(indices& items, std::size_t item) {
-  if (std::ranges::count(items, item) == 0) items.push_back(item);
-}
 
 /// A recorder that names the operation names its inputs too, if any of them is traced.
 bool has_no_inputs(const stored_tensor& tensor) {

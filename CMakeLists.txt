@@ -8,6 +8,7 @@ option(KERNELSCOPE_TESTS "Build the tests" OFF)
 option(KERNELSCOPE_EXAMPLES "Build the examples" ${PROJECT_IS_TOP_LEVEL})
 option(KERNELSCOPE_BENCHMARKS "Build the benchmarks" OFF)
 option(KERNELSCOPE_ALL_ARCHITECTURES "Build for every NVIDIA architecture from sm_75 on, as for a release" OFF)
+option(KERNELSCOPE_UNITY "Compile the files of a folder together: faster from scratch, slower after one edit" OFF)
 option(KERNELSCOPE_WERROR "Treat warnings as errors" OFF)
 
 if(PROJECT_IS_TOP_LEVEL)

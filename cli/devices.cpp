@@ -7,7 +7,7 @@
 namespace kernelscope::cli {
 namespace {
 
-command make_command() {
+command make_devices_command() {
   const auto json = std::make_shared<bool>(false);
   const auto run = [json] {
     const machine_report machine = describe_machine();
@@ -20,7 +20,7 @@ command make_command() {
           run};
 }
 
-const registration devices{make_command};
+const registration devices{make_devices_command};
 
 }  // namespace
 }  // namespace kernelscope::cli

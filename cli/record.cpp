@@ -162,7 +162,7 @@ process_ending record(const record_arguments& given) {
 
 bool is_onnx_flag(const std::string& word) { return word == "--onnx" || word.starts_with("--onnx="); }
 
-command make_command() {
+command make_record_command() {
   const auto given = std::make_shared<record_arguments>();
   const auto take_command = [given](std::vector<std::string>& words) {
     const auto dashes = std::ranges::find(words, "--");
@@ -186,7 +186,7 @@ command make_command() {
           "Exit status: the command's, or 2 if nothing was recorded."};
 }
 
-const registration record_command{make_command};
+const registration record_command{make_record_command};
 
 }  // namespace
 }  // namespace kernelscope::cli

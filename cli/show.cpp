@@ -78,7 +78,7 @@ exit_status show(const show_arguments& given) {
   return status;
 }
 
-command make_command() {
+command make_show_command() {
   const auto given = std::make_shared<show_arguments>();
   std::vector<argument> arguments{
       {"PATH", &given->path, "A file, a folder or a trace"},
@@ -101,7 +101,7 @@ command make_command() {
           [given] { return show(*given); }};
 }
 
-const registration show_command{make_command};
+const registration show_command{make_show_command};
 
 }  // namespace
 }  // namespace kernelscope::cli

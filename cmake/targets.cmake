@@ -1,6 +1,29 @@
 # What all of the project's own targets share.
 
+# Compiles a target's .cpp files of one folder as one, which parses and instantiates their headers once. So a name in an
+# anonymous namespace must be unique in its folder. A file that defines a macro stays alone. .ci/lint groups likewise.
+function(kernelscope_group_by_folder target)
+  set_target_properties(${target} PROPERTIES UNITY_BUILD ON UNITY_BUILD_MODE GROUP)
+  # g++ takes an included .cpp file for a header, where a type from an anonymous namespace would be a mistake.
+  target_compile_options(${target} PRIVATE $<$<COMPILE_LANG_AND_ID:CXX,GNU>:-Wno-subobject-linkage>)
+  get_target_property(sources ${target} SOURCES)
+  list(FILTER sources INCLUDE REGEX "\\.cpp$")
+  foreach(source IN LISTS sources)
+    cmake_path(ABSOLUTE_PATH source)
+    cmake_path(GET source PARENT_PATH folder)
+    file(STRINGS ${source} macros REGEX "^#define ")
+    if(NOT macros AND NOT folder STREQUAL CMAKE_CURRENT_BINARY_DIR)
+      file(RELATIVE_PATH folder ${PROJECT_SOURCE_DIR} ${folder})
+      string(MAKE_C_IDENTIFIER ${folder} group)
+      set_source_files_properties(${source} PROPERTIES UNITY_GROUP ${group})
+    endif()
+  endforeach()
+endfunction()
+
 function(kernelscope_configure_target target)
+  if(KERNELSCOPE_UNITY)
+    kernelscope_group_by_folder(${target})
+  endif()
   set_target_properties(${target} PROPERTIES CXX_STANDARD 20 CUDA_STANDARD 17 POSITION_INDEPENDENT_CODE ON)
   set(host_flags -Wall -Wextra -Wno-missing-field-initializers)
   if(KERNELSCOPE_WERROR)

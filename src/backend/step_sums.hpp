@@ -118,7 +118,7 @@ struct step_error_sums {
   }
 };
 
-struct column_sums {
+struct step_column_sums {
   double ordinary, error_squares, noise_squares;
 
   KS_HOST_DEVICE void add(const step_element& each, const step_row& row, const step_operands& step) {
@@ -126,7 +126,7 @@ struct column_sums {
     const scaled_element squares(each, row, step);
     merge({1, squares.error * row.weight, squares.noise * row.weight});
   }
-  KS_HOST_DEVICE void merge(const column_sums& other) {
+  KS_HOST_DEVICE void merge(const step_column_sums& other) {
     ordinary += other.ordinary;
     error_squares += other.error_squares;
     noise_squares += other.noise_squares;
@@ -138,19 +138,20 @@ struct column_sums {
 namespace cpu {
 template <class Sums>
 std::vector<Sums> sum_rows(const step_operands& step, const std::vector<step_row>& rows);
-std::vector<column_sums> sum_columns(const step_operands& step, const std::vector<step_row>& rows);
+std::vector<step_column_sums> sum_columns(const step_operands& step, const std::vector<step_row>& rows);
 }  // namespace cpu
 
 namespace gpu {
 /// On the current device. Both wait for the stream.
 template <class Sums>
 std::vector<Sums> sum_rows(const step_operands& step, const std::vector<step_row>& rows, stream on);
-std::vector<column_sums> sum_columns(const step_operands& step, const std::vector<step_row>& rows, stream on);
+std::vector<step_column_sums> sum_columns(const step_operands& step, const std::vector<step_row>& rows, stream on);
 }  // namespace gpu
 
 /// Merges the sums of consecutive ranges of rows, in order.
-inline std::vector<column_sums> merge_columns(const column_sums* parts, std::size_t count, std::int64_t columns) {
-  std::vector<column_sums> totals(columns);
+inline std::vector<step_column_sums> merge_columns(const step_column_sums* parts, std::size_t count,
+                                                   std::int64_t columns) {
+  std::vector<step_column_sums> totals(columns);
   for (std::size_t first = 0; first < count; first += totals.size()) {
     for (std::size_t column = 0; column < totals.size(); ++column) totals[column].merge(parts[first + column]);
   }

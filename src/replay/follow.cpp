@@ -42,7 +42,7 @@ double noise_of_steps(const precision& format, int steps) {
   return std::sqrt(steps) * std::hypot(std::sqrt(roundings_per_step) * rounding, roundoffs_of_a_sum * accumulator);
 }
 
-std::vector<double> values_of(const tensor_view& tensor) {
+std::vector<double> as_doubles(const tensor_view& tensor) {
   std::vector<double> values(tensor.size());
   if (!values.empty()) cpu::decode(collapse(tensor), 0, tensor.size(), values.data());
   return values;
@@ -51,7 +51,7 @@ std::vector<double> values_of(const tensor_view& tensor) {
 /// Half of the noise is in proportion to each value, as from rounding it, and half to its row, as from a product.
 std::vector<double> with_noise(const tensor_view& tensor, double level, std::mt19937& random) {
   const auto is_ordinary = [](double value) { return std::isfinite(value) && !is_usual_fill(value); };
-  std::vector<double> values = values_of(tensor);
+  std::vector<double> values = as_doubles(tensor);
   std::normal_distribution<double> normal;
   const std::size_t columns = row_length(tensor.shape());
   for (std::size_t first = 0; first < values.size(); first += columns) {

@@ -36,7 +36,7 @@ class step_passes {
   std::vector<Sums> sum_rows() const {
     return on_gpu_ ? gpu::sum_rows<Sums>(step, rows, on_) : cpu::sum_rows<Sums>(step, rows);
   }
-  std::vector<column_sums> sum_columns() const {
+  std::vector<step_column_sums> sum_columns() const {
     return on_gpu_ ? gpu::sum_columns(step, rows, on_) : cpu::sum_columns(step, rows);
   }
 
@@ -133,14 +133,14 @@ void conclude_totals(std::span<const step_error_sums> rows, step_measurement& re
   }
 }
 
-double worst_column_of(std::span<const column_sums> columns, double noise) {
-  column_sums all{};
-  for (const column_sums& sums : columns) all.merge(sums);
+double worst_column_of(std::span<const step_column_sums> columns, double noise) {
+  step_column_sums all{};
+  for (const step_column_sums& sums : columns) all.merge(sums);
   if (all.noise_squares == 0) return 0;
   // A few samples may miss a column's noise by chance, so none is taken to have less than the mean.
   const double least = all.noise_squares / static_cast<double>(columns.size());
   double worst = 0;
-  for (const column_sums& sums : columns) {
+  for (const step_column_sums& sums : columns) {
     worst = std::max(worst, sums.error_squares / std::max(sums.noise_squares, least));
   }
   return noise * std::sqrt(worst);

@@ -15,7 +15,7 @@ namespace {
 
 constexpr std::int64_t task_units = 1 << 17;
 /// What is decoded at a time stays in the L1 cache.
-constexpr std::int64_t batch = 2048;
+constexpr std::int64_t values_per_batch = 2048;
 
 unsigned char* address_of(const layout& contiguous, std::int64_t flat) {
   return const_cast<unsigned char*>(contiguous.data) + flat * (contiguous.bits / 8);
@@ -25,9 +25,9 @@ template <dtype To, class Code>
 void convert_through_float(const layout& destination, const elementwise_ops::conversion& elements, std::int64_t first,
                            std::int64_t end) {
   const float limit = elementwise_ops::largest_value(To);
-  float values[batch];
-  for (; first < end; first += batch) {
-    const std::int64_t count = std::min(batch, end - first);
+  float values[values_per_batch];
+  for (; first < end; first += values_per_batch) {
+    const std::int64_t count = std::min(values_per_batch, end - first);
     decode(elements.source, first, count, values);
     unsigned char* out = address_of(destination, first);
     int outliers = 0;

@@ -12,10 +12,10 @@ namespace {
 /// Decoded elements stay in the L1 cache.
 constexpr std::int64_t batch = 512;
 /// A task of this size is worth a thread. Their number bounds the memory for the sums of columns.
-constexpr std::int64_t task_elements = 1 << 18, most_tasks = 32;
+constexpr std::int64_t task_elements = 1 << 18, most_step_tasks = 32;
 
 std::int64_t task_count(const step_operands& step) {
-  return std::clamp<std::int64_t>(step.expected.size / task_elements, 1, std::min(step.rows, most_tasks));
+  return std::clamp<std::int64_t>(step.expected.size / task_elements, 1, std::min(step.rows, most_step_tasks));
 }
 
 /// Calls `visit(row, column, element)` for the rows of one task.
@@ -59,8 +59,8 @@ std::vector<Sums> sum_rows(const step_operands& step, const std::vector<step_row
 template std::vector<size_sums> sum_rows(const step_operands&, const std::vector<step_row>&);
 template std::vector<step_error_sums> sum_rows(const step_operands&, const std::vector<step_row>&);
 
-std::vector<column_sums> sum_columns(const step_operands& step, const std::vector<step_row>& rows) {
-  std::vector<column_sums> parts(task_count(step) * step.columns);
+std::vector<step_column_sums> sum_columns(const step_operands& step, const std::vector<step_row>& rows) {
+  std::vector<step_column_sums> parts(task_count(step) * step.columns);
   parallel_for(task_count(step), [&](std::int64_t task) {
     visit_elements(step, task, [&](std::int64_t row, std::int64_t column, const step_element& each) {
       parts[task * step.columns + column].add(each, rows[row], step);

@@ -51,12 +51,12 @@ __global__ void row_kernel(step_operands step, std::int64_t first, const step_ro
 }
 
 /// A thread for each column, in each of `gridDim.y` ranges of rows.
-__global__ void column_kernel(step_operands step, const step_row* rows, column_sums* out) {
+__global__ void column_kernel(step_operands step, const step_row* rows, step_column_sums* out) {
   // `rows` is host memory, so a block fetches many at once.
   __shared__ double scales[block_threads], weights[block_threads];
   const std::int64_t column = std::int64_t{blockIdx.x} * block_threads + threadIdx.x;
   const std::int64_t end = step.rows * (blockIdx.y + 1) / gridDim.y;
-  column_sums sums{};
+  step_column_sums sums{};
   for (std::int64_t first = step.rows * blockIdx.y / gridDim.y; first < end; first += block_threads) {
     __syncthreads();
     if (first + threadIdx.x < end) {
@@ -92,17 +92,17 @@ std::vector<Sums> sum_rows(const step_operands& step, const std::vector<step_row
 template std::vector<size_sums> sum_rows(const step_operands&, const std::vector<step_row>&, stream);
 template std::vector<step_error_sums> sum_rows(const step_operands&, const std::vector<step_row>&, stream);
 
-std::vector<column_sums> sum_columns(const step_operands& step, const std::vector<step_row>& rows, stream on) {
+std::vector<step_column_sums> sum_columns(const step_operands& step, const std::vector<step_row>& rows, stream on) {
   const std::int64_t blocks = ceil_div(step.columns, block_threads);
   const std::int64_t ranges = std::clamp<std::int64_t>(column_threads / (blocks * block_threads), 1, step.rows);
   const auto count = static_cast<std::size_t>(ranges * step.columns);
-  const scratch known(rows.size() * sizeof(step_row)), parts(count * sizeof(column_sums));
+  const scratch known(rows.size() * sizeof(step_row)), parts(count * sizeof(step_column_sums));
   std::copy(rows.begin(), rows.end(), known.data<step_row>());
   const dim3 grid(static_cast<unsigned>(blocks), static_cast<unsigned>(ranges));
-  column_kernel<<<grid, block_threads, 0, native(on)>>>(step, known.data<step_row>(), parts.data<column_sums>());
+  column_kernel<<<grid, block_threads, 0, native(on)>>>(step, known.data<step_row>(), parts.data<step_column_sums>());
   check_launch("summing columns");
   synchronize(on);
-  return merge_columns(parts.data<column_sums>(), count, step.columns);
+  return merge_columns(parts.data<step_column_sums>(), count, step.columns);
 }
 
 }  // namespace kernelscope::gpu

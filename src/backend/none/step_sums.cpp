@@ -12,6 +12,6 @@ std::vector<Sums> sum_rows(const step_operands&, const std::vector<step_row>&, s
 template std::vector<size_sums> sum_rows(const step_operands&, const std::vector<step_row>&, stream);
 template std::vector<step_error_sums> sum_rows(const step_operands&, const std::vector<step_row>&, stream);
 
-std::vector<column_sums> sum_columns(const step_operands&, const std::vector<step_row>&, stream) { absent(); }
+std::vector<step_column_sums> sum_columns(const step_operands&, const std::vector<step_row>&, stream) { absent(); }
 
 }  // namespace kernelscope::gpu

@@ -10,7 +10,7 @@ namespace {
 
 /// Orders of more axes than this are too many to try, unless the lengths pick them.
 constexpr int most_free_axes = 4;
-constexpr std::size_t most_orders = 48;
+constexpr std::size_t most_axis_orders = 48;
 
 /// Whether one shape comes from the other by merging neighbouring axes, or both from a third.
 bool is_regular_reshape(const dims& first, const dims& second) {
@@ -32,7 +32,7 @@ void add_transposed(const shape_fit& base, const dims& target, std::vector<shape
   const dims& coarser = by_source ? target : source;
   std::vector<int> order(static_cast<std::size_t>(finer.size()));
   std::iota(order.begin(), order.end(), 0);
-  const std::size_t limit = fits.size() + most_orders;
+  const std::size_t limit = fits.size() + most_axis_orders;
   while (std::ranges::next_permutation(order).found && fits.size() < limit) {
     dims moved = finer, inverse = finer;
     for (int axis = 0; axis < finer.size(); ++axis) {

@@ -6,7 +6,7 @@ namespace {
 /// Parts need not be neighbours: a trace by hooks has the activation between the gate and the up projection.
 constexpr std::size_t nearby_parts = 8, parts_behind = 3, longest_scan = 64;
 /// Later layers follow by role.
-constexpr int tries_per_role = 3, most_attempts = 2000;
+constexpr int fusions_per_role = 3, most_attempts = 2000;
 
 /// A quick test, by widths or by sizes, that the parts add up to the whole when ranks are allowed for.
 bool may_add_up(const matching& state, std::size_t which, const members& entries) {
@@ -116,7 +116,7 @@ void link_fused(matching& state, bool may_be_faulty) {
     int attempts = 0;
     for (std::size_t index = 0; index < state.size(which) && attempts < most_attempts; ++index) {
       anchor = state.partner(which, index).value_or(anchor);
-      if (!may_be_fused(state, which, index) || tries[state.at(which, index).role]++ >= tries_per_role) continue;
+      if (!may_be_fused(state, which, index) || tries[state.at(which, index).role]++ >= fusions_per_role) continue;
       state.report_progress("pairing fused tensors", index, state.size(which));
       ++attempts;
       std::optional<link> earlier;

@@ -13,7 +13,7 @@ namespace kernelscope::diagnose::match {
 namespace {
 
 /// These bound the work for one link, and for one role.
-constexpr std::size_t longest_scan = 32, most_layers = 6;
+constexpr std::size_t longest_pruning_scan = 32, most_layers = 6;
 /// Where noise jumps, as at the first rounding, it stays under this share of the error of a fault.
 constexpr double least_reach = 0.1;
 /// The right tensors of a layer are within about this factor of each other in their error.
@@ -26,7 +26,7 @@ indices links_beside(const matching& state, std::size_t link_index, bool after, 
   const std::size_t index = state.links()[link_index].first(which);
   const std::size_t room = after ? state.size(which) - 1 - index : index;
   indices found;
-  for (std::size_t step = 1; step <= std::min(room, longest_scan) && found.size() < following_tensors; ++step) {
+  for (std::size_t step = 1; step <= std::min(room, longest_pruning_scan) && found.size() < following_tensors; ++step) {
     const auto other = state.link_of(which, after ? index + step : index - step);
     if (other && other != link_index && trusted[*other]) found.push_back(*other);
   }

@@ -13,7 +13,7 @@ namespace kernelscope::diagnose {
 namespace {
 
 constexpr std::int64_t batch = 1024;
-constexpr std::int64_t chunk_elements = 1 << 22;
+constexpr std::int64_t scan_elements = 1 << 22;
 
 bool is_long_integer(dtype type) { return type == dtype::i64 || type == dtype::u64; }
 
@@ -66,9 +66,9 @@ bool same_value(const operands& pair, std::int64_t flat) {
 }
 
 differences find_differences(const operands& pair) {
-  std::vector<differences> parts(ceil_div(pair.size, chunk_elements));
+  std::vector<differences> parts(ceil_div(pair.size, scan_elements));
   cpu::parallel_for(std::ssize(parts), [&](std::int64_t chunk) {
-    parts[chunk] = scan(pair, chunk * chunk_elements, std::min(pair.size, (chunk + 1) * chunk_elements));
+    parts[chunk] = scan(pair, chunk * scan_elements, std::min(pair.size, (chunk + 1) * scan_elements));
   });
   differences all;
   for (const differences& part : parts) {

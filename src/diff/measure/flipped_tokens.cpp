@@ -12,7 +12,7 @@ namespace kernelscope::diagnose {
 namespace {
 
 /// Scores come at most this many tensors before the first that their choice changes.
-constexpr std::int64_t scores_reach = 8;
+constexpr std::int64_t flip_reach = 8;
 /// A router has at most so many experts and choices, and at least `least_narrowing` inputs for each expert.
 constexpr std::int64_t most_experts = 1024, most_chosen = 16, least_narrowing = 4;
 /// Enough tokens of other layers to show that a plain projection's flips change nothing.
@@ -128,7 +128,7 @@ bool opens_step(std::span<const tensor_pair> pairs, std::int64_t position) {
 
 std::optional<excused_part> excuse_tokens(const observed_run& run, std::int64_t position, double least,
                                           const exclusion& excluded) {
-  for (std::int64_t at = position - 1; at >= std::max<std::int64_t>(position - scores_reach, 0); --at) {
+  for (std::int64_t at = position - 1; at >= std::max<std::int64_t>(position - flip_reach, 0); --at) {
     const std::int64_t width = run.width(at);
     if (run.seen[at].is != observation::kind::floats || width < 2 || run.seen[at].measured.rms == 0) continue;
     if (width <= most_experts && width * least_narrowing <= std::min(run.model_width, run.width(position))) {

@@ -10,7 +10,7 @@
 namespace kernelscope::diagnose {
 namespace {
 
-constexpr std::int64_t samples = 48;
+constexpr std::int64_t kind_samples = 48;
 /// The fewest neighbours that share a quantisation scale in any format.
 constexpr std::int64_t group_length = 16;
 using group = std::array<double, group_length>;
@@ -85,7 +85,7 @@ bool holds_widened_f32(const layout& values) {
   constexpr int least_evidence = 8;
   if (values.type != dtype::f64 || is_constant(values)) return false;
   int evidence = 0;
-  for (const double value : sample_values(values, samples)) {
+  for (const double value : sample_values(values, kind_samples)) {
     if (value == 0 || !std::isfinite(value)) continue;
     if (!(std::abs(decode(dtype::f32, encode(dtype::f32, value)) / value - 1) < nine_digits)) return false;
     ++evidence;
@@ -96,7 +96,7 @@ bool holds_widened_f32(const layout& values) {
 bool is_constant(const layout& values) {
   const double first = decode(values.type, values.code_at(0));
   if (first == 0 || values.code_at(values.size - 1) != values.code_at(0)) return false;
-  return std::ranges::all_of(sample_values(values, samples), [&](double value) { return value == first; });
+  return std::ranges::all_of(sample_values(values, kind_samples), [&](double value) { return value == first; });
 }
 
 std::optional<precision> find_grid(const operands& pair, double roundoff, double magnitude) {

@@ -89,8 +89,6 @@ double median_by_chance(std::int64_t rows, const fitted_constants& fitted) {
   return 1 + (alone - 1) / static_cast<double>(std::max<std::int64_t>(rows, 1));
 }
 
-double ratio(double level, double limit) { return level > 0 ? level / limit : 0; }
-
 }  // namespace
 
 bool follows_position(const measurement& measured, const input_noise& inputs, const fitted_constants& fitted) {

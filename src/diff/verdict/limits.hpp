@@ -28,6 +28,9 @@ struct input_noise {
   bool are_known = false;
 };
 
+/// A level over its limit. No error is within even a limit of zero.
+inline double ratio(double level, double limit) { return level > 0 ? level / limit : 0; }
+
 /// Whether the error spares a row that the inputs' noise does not, as one that grows with the position does.
 bool follows_position(const measurement& measured, const input_noise& inputs, const fitted_constants& fitted);
 

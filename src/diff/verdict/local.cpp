@@ -27,15 +27,13 @@ constexpr double lone_element = 12;
 /// A gain or a mean error is a share of the noise that all rows have in common, which chance keeps below this.
 constexpr double shared_limit = 0.5;
 /// With fewer rows there is no median to take, and all of their noise may be a gain.
-constexpr std::int64_t rows_for_median = 8;
+constexpr std::int64_t local_rows_for_median = 8;
 
 /// Noise from quantised operands is normal, has no gain or mean, and does not grow with the result as an accumulator's
 /// does. Outliers make it this much larger in some rows and columns.
 constexpr double least_evenness = 0.5, most_evenness = 0.93, most_shared = 0.3, most_tilt = 1.19, most_spread = 3;
 /// How much more of it one layer may have than the median of its role.
 constexpr double most_above_peers = 4;
-
-double ratio(double level, double limit) { return level > 0 ? level / limit : 0; }
 
 double limit_for(double usual, double elements) { return std::max(usual, lone_element / std::sqrt(elements)); }
 
@@ -51,7 +49,7 @@ double uneven_excess(const measurement& measured, double noise, double noise_pea
 
 /// The same for the gain and the mean, which stand out of noise that hides the error itself.
 double shared_excess(const measurement& measured, double noise, double bias) {
-  if (measured.rows < rows_for_median) return 0;
+  if (measured.rows < local_rows_for_median) return 0;
   const double limit =
       std::max(limit_for(shared_limit, static_cast<double>(measured.nonzero)) * noise, bias * measured.signal);
   return ratio(std::max(measured.levels[gain], measured.mean), limit);
@@ -62,7 +60,7 @@ judgement judge_floats(const measurement& measured, const expected_noise& own) {
   judgement result{.expected = noise, .widened = own.grounds};
   if (measured.rows == 0) return result;
   // With few rows, the typical one may be the worst.
-  const double usual = measured.rows < rows_for_median ? row_limit : typical_limit;
+  const double usual = measured.rows < local_rows_for_median ? row_limit : typical_limit;
   const double limit = limit_for(usual, static_cast<double>(measured.ordinary)) * noise;
   result.limit = std::min(limit, most_noise);
   // A result that is all cancellation, such as a gradient that is zero in theory, can be neither right nor wrong.

@@ -16,19 +16,19 @@ namespace {
 /// A module's inputs come before its children, which are numbered from 1, and its outputs after them.
 constexpr std::int64_t before_children = -1, after_children = std::numeric_limits<std::int64_t>::max();
 
-struct dumped_file {
+struct module_tensor {
   std::string_view modules;
   bool is_output = false;
   std::string_view tensor;
 };
 
-std::optional<dumped_file> split(std::string_view path) {
+std::optional<module_tensor> split_module_tensor(std::string_view path) {
   if (!path.ends_with(".pt") || !name_scanner(file_name(path)).number_after("")) return {};
   const std::string_view stem = without_extension(path);
   for (const std::string_view side : {"-input.", "-output."}) {
     const std::size_t at = stem.find(side, folder_of(path).size());
     if (at != std::string_view::npos)
-      return dumped_file{stem.substr(0, at), side == "-output.", stem.substr(at + side.size())};
+      return module_tensor{stem.substr(0, at), side == "-output.", stem.substr(at + side.size())};
   }
   return {};
 }
@@ -49,7 +49,7 @@ placements place_tensorrt_llm(const std::vector<std::string>& paths) {
   placements placed(paths.size());
   std::map<std::string_view, std::vector<std::size_t>> results;
   for (std::size_t index = 0; index < paths.size(); ++index) {
-    const std::optional<dumped_file> parts = split(paths[index]);
+    const std::optional<module_tensor> parts = split_module_tensor(paths[index]);
     if (!parts) continue;
     const std::string chain(file_name(parts->modules)), tensor(parts->tensor);
     placement file{.order = call_numbers(chain), .origin = std::string(parent_of(paths[index]))};

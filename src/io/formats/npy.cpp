@@ -10,9 +10,9 @@
 namespace kernelscope::io {
 namespace {
 
-constexpr std::string_view magic = "\x93NUMPY";
+constexpr std::string_view npy_magic = "\x93NUMPY";
 
-constexpr std::pair<std::string_view, element_type> element_types[] = {
+constexpr std::pair<std::string_view, element_type> npy_types[] = {
     {"f8", {dtype::f64}},     {"f4", {dtype::f32}},       {"f2", {dtype::f16}},        {"V2", {dtype::bf16}},
     {"i1", {dtype::i8}},      {"i2", {dtype::i16}},       {"i4", {dtype::i32}},        {"i8", {dtype::i64}},
     {"u1", {dtype::u8}},      {"u2", {dtype::u16}},       {"u4", {dtype::u32}},        {"u8", {dtype::u64}},
@@ -116,7 +116,7 @@ stored_tensor packed_from_bytes(stored_array array) {
 }
 
 std::string_view numpy_code(dtype type) {
-  for (const auto& [code, element] : element_types) {
+  for (const auto& [code, element] : npy_types) {
     // NumPy cannot load the "f1" that it saves.
     if (element.type == type && code != "f1") return code;
   }
@@ -131,7 +131,7 @@ element_type parse_numpy_dtype(std::string_view descr, std::optional<dtype> stat
     if (stated && info(*stated).bits <= 8) return {*stated};
     refuse("dtype {} may be any format of 8 bits or fewer; say which with --dtype", quoted_excerpt(descr));
   }
-  for (const auto& [known, element] : element_types) {
+  for (const auto& [known, element] : npy_types) {
     if (code == known) return {element.type, element.complex, descr.starts_with('>')};
   }
   if (code.starts_with('O')) throw no_tensors("it holds pickled Python objects, not numbers");
@@ -141,13 +141,13 @@ element_type parse_numpy_dtype(std::string_view descr, std::optional<dtype> stat
   throw no_tensors(formatted("dtype {} is not supported", quoted_excerpt(descr)));
 }
 
-bool is_npy(std::string_view bytes) { return bytes.starts_with(magic); }
+bool is_npy(std::string_view bytes) { return bytes.starts_with(npy_magic); }
 
 tensor_set read_npy(const source_ptr& file, const load_options& options) {
   constexpr std::uint64_t longest_preamble = 12;
   held_bytes held = file->head(longest_preamble);
   cursor in(held.bytes, "the header");
-  if (in.take(magic.size()) != magic) refuse("it does not start as an npy file does");
+  if (in.take(npy_magic.size()) != npy_magic) refuse("it does not start as an npy file does");
   const int version = in.read<std::uint8_t>();
   in.take(1);
   if (version < 1 || version > 3) refuse("npy version {}; expected 1, 2 or 3", version);
@@ -184,7 +184,7 @@ std::string npy_header(dtype type, const dims& shape) {
                                info(type).bits == 8 ? '|' : '<', numpy_code(type), lengths);
   text.append(alignment - 1 - (preamble + text.size()) % alignment, ' ').push_back('\n');
   const char fields[] = {1, 0, static_cast<char>(text.size()), static_cast<char>(text.size() >> 8)};
-  return std::string(magic).append(fields, sizeof fields).append(text);
+  return std::string(npy_magic).append(fields, sizeof fields).append(text);
 }
 
 }  // namespace kernelscope::io

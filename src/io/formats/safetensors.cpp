@@ -14,8 +14,6 @@
 namespace kernelscope::io {
 namespace {
 
-using kind = json_value::kind;
-
 constexpr std::string_view metadata_key = "__metadata__";
 constexpr std::uint64_t length_bytes = 8;
 
@@ -54,7 +52,7 @@ void read_field(header_entry& entry, json_path path, const json_value& value) {
   if (field == "dtype") {
     entry.element = parse_element(value.text);
   } else if (field == "shape" || field == "data_offsets") {
-    if (value.is != (path.size() == 1 ? kind::array : kind::count)) {
+    if (value.is != (path.size() == 1 ? json_value::kind::array : json_value::kind::count)) {
       refuse("its {} holds {}; expected a list of whole numbers, none negative", field, quoted_excerpt(value.text));
     }
     if (field == "shape") {
@@ -71,9 +69,10 @@ std::vector<header_entry> parse_header(std::string_view json, std::map<std::stri
   std::vector<header_entry> entries;
   visit_json(json, [&](json_path path, const json_value& value) {
     if (path.empty()) {
-      if (value.is != kind::object) refuse("the header is not a JSON object");
+      if (value.is != json_value::kind::object) refuse("the header is not a JSON object");
     } else if (path[0] == metadata_key) {
-      if (path.size() == 2 && value.is != kind::object && value.is != kind::array) metadata[path[1]] = value.text;
+      if (path.size() == 2 && value.is != json_value::kind::object && value.is != json_value::kind::array)
+        metadata[path[1]] = value.text;
     } else if (path.size() == 1) {
       entries.push_back({path[0]});
     } else {

@@ -10,7 +10,7 @@
 namespace kernelscope::recording {
 namespace {
 
-namespace key = io::trace_metadata;
+namespace metadata_key = io::trace_metadata;
 
 /// Small enough for a header of the longest names to stay under the format's limit.
 constexpr std::size_t most_entries = 1024, most_attribute_bytes = 16 << 20;
@@ -57,18 +57,18 @@ archive::archive(const settings& chosen, troubles& admitted)
 
 metadata archive::about(const char* status) const {
   metadata result = chosen_.stated;
-  result.emplace(key::format, io::trace_format_version);
-  result[key::recording] = recording_;
+  result.emplace(metadata_key::format, io::trace_format_version);
+  result[metadata_key::recording] = recording_;
   const auto now = std::chrono::system_clock::now().time_since_epoch();
-  result[key::time] = std::to_string(std::chrono::duration_cast<std::chrono::milliseconds>(now).count());
-  result[key::status] = status;
-  result[key::recorded] = std::to_string(recorded_);
-  if (chosen_.place.world_size) result[key::world_size] = std::to_string(*chosen_.place.world_size);
-  if (chosen_.watch) result[key::mode] = io::watch_mode;
-  if (!reason_.empty()) result[key::reason] = reason_;
-  if (lost_ > 0) result[key::lost] = std::to_string(lost_);
+  result[metadata_key::time] = std::to_string(std::chrono::duration_cast<std::chrono::milliseconds>(now).count());
+  result[metadata_key::status] = status;
+  result[metadata_key::recorded] = std::to_string(recorded_);
+  if (chosen_.place.world_size) result[metadata_key::world_size] = std::to_string(*chosen_.place.world_size);
+  if (chosen_.watch) result[metadata_key::mode] = io::watch_mode;
+  if (!reason_.empty()) result[metadata_key::reason] = reason_;
+  if (lost_ > 0) result[metadata_key::lost] = std::to_string(lost_);
   if (const std::vector<std::string> notes = troubles_.notes(); !notes.empty()) {
-    result[key::notes] = io::json_strings(notes);
+    result[metadata_key::notes] = io::json_strings(notes);
   }
   return result;
 }

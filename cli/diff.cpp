@@ -1,13 +1,12 @@
 #include "kernelscope/diff.hpp"
 
-#include <cerrno>
 #include <cstdio>
-#include <cstring>
-#include <filesystem>
+#include <exception>
 #include <memory>
 
 #include "command.hpp"
 #include "core/format.hpp"
+#include "kernelscope/detail/files.hpp"
 #include "progress.hpp"
 
 namespace kernelscope::cli {
@@ -34,27 +33,28 @@ diff_report compare_with_progress(const diff_arguments& given) {
   return diff(given.reference, given.run, options);
 }
 
-/// A slip of the shell must not cost a trace.
-void refuse_to_overwrite_inputs(const diff_arguments& given) {
-  for (const std::string& input : {given.reference, given.run, given.baseline.value_or(""), given.map.value_or("")}) {
-    std::error_code missing;
-    if (std::filesystem::equivalent(*given.html, input, missing)) fail("--html", "{} is an input", input);
+/// Gives back the error, if there is one: it must not cost the verdict.
+std::exception_ptr try_to_write_page(const std::string& path, const diff_report& report) {
+  try {
+    detail::write_file("--html", path, to_html(report));
+    return nullptr;
+  } catch (const std::exception&) {
+    return std::current_exception();
   }
 }
 
-void write_page(const std::string& path, const std::string& page) {
-  std::FILE* file = std::fopen(path.c_str(), "wb");
-  if (file == nullptr) fail("--html", "cannot write {}: {}", path, std::strerror(errno));
-  const bool written = std::fwrite(page.data(), 1, page.size(), file) == page.size();
-  if (std::fclose(file) != 0 || !written) fail("--html", "cannot write {}: {}", path, std::strerror(errno));
-}
-
 exit_status run_diff(const diff_arguments& given) {
-  if (given.html) refuse_to_overwrite_inputs(given);
+  if (given.html) {
+    detail::check_page_path("--html", *given.html,
+                            {given.reference, given.run, given.baseline.value_or(""), given.map.value_or("")});
+  }
   const diff_report report = compare_with_progress(given);
+  // The page goes first, since a reader of the verdict that stops early, such as `head`, ends this process.
+  const std::exception_ptr failure = given.html ? try_to_write_page(*given.html, report) : nullptr;
   const std::string text = (given.json ? to_json(report) : to_string(report)) + "\n";
   std::fwrite(text.data(), 1, text.size(), stdout);
-  if (given.html) write_page(*given.html, to_html(report));
+  std::fflush(stdout);
+  if (failure) std::rethrow_exception(failure);
   return report.ok() ? no_fault : fault;
 }
 

@@ -11,6 +11,7 @@ set(KERNELSCOPE_PUBLIC_NAMES
   trace_step tracer
   detail::is_tracing detail::level_is_on detail::may_be_tracing detail::print_level detail::print_point
   detail::admit_loss detail::synchronize
+  detail::check_page_path detail::read_copy detail::write_file
   detail::compared_weights detail::counterparts detail::step_checker
 )
 

@@ -10,8 +10,9 @@ import sys
 import time
 import traceback
 import warnings
+from collections.abc import Callable, Iterator
 
-from ._core import Error, printable
+from ._core import Error, check_page_path, printable, write_page
 from ._diff import Report
 from ._load import load
 
@@ -70,15 +71,15 @@ def refuse_bad_outputs(given: argparse.Namespace) -> None:
     for flag in ("weights", "html", "save", "map"):
         if getattr(given, flag) == "":
             raise Error(f"--{flag}: the path is empty")
-    if given.html and os.path.exists(given.html):
-        for path in (given.reference.rpartition(":")[0], given.run, given.weights, given.map):
-            if path and os.path.exists(path) and os.path.samefile(given.html, path):
-                raise Error(f"--html: {path} is an input")
+    if given.html:
+        inputs = (given.reference.rpartition(":")[0], given.run, given.weights, given.map)
+        check_page_path(given.html, [path for path in inputs if path])
     if given.save and os.path.exists(given.save) and (not os.path.isdir(given.save) or os.listdir(given.save)):
         raise Error(f"--save: {given.save} exists, and is not an empty folder")
 
 
-def replayed(given: argparse.Namespace, progress: Progress) -> Report:
+def replayed(given: argparse.Namespace, progress: Progress) -> tuple[Report, Callable[[], None]]:
+    """The report, and the work of --save."""
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")  # The report has them.
         trace = load(given.run)
@@ -112,12 +113,14 @@ def replayed(given: argparse.Namespace, progress: Progress) -> Report:
     progress.show("pairing the run with the reference")
     replay = functools.partial(replay_with, reference, given.run, args, kwargs)
     report = replay(options)
-    if given.save:
+
+    def save() -> None:
         progress.show("saving the faults")
         save_faults(
             pathlib.Path(given.save), report, reference, lambda keep: replay(dataclasses.replace(options, on_step=keep))
         )
-    return report
+
+    return report, save
 
 
 def complain(text: str) -> int:
@@ -125,19 +128,45 @@ def complain(text: str) -> int:
     return TROUBLE
 
 
+@contextlib.contextmanager
+def running_the_model(progress: Progress) -> Iterator[None]:
+    """Whatever the model prints is no part of the report."""
+    try:
+        with contextlib.redirect_stdout(sys.stderr):
+            yield
+    finally:
+        progress.show("")
+
+
+def write_outputs(given: argparse.Namespace, report: Report, save: Callable[[], None], progress: Progress) -> int:
+    """Each output is tried, whatever became of the others. The result is the exit status."""
+    status = 0 if report.ok else FAULT
+    try:
+        print(report.to_json() if given.json else report, flush=True)
+    except OSError as error:
+        status = complain(f"cannot write the output: {error}")
+    try:
+        if given.html:
+            write_page(given.html, report.to_html().encode())
+    except Error as error:
+        status = complain(str(error))
+    try:
+        if given.save:
+            with running_the_model(progress):
+                save()
+    except (Exception, SystemExit) as error:
+        status = complain(f"--save: {given.save} is incomplete: {error}")
+    return status
+
+
 def main(words: list[str]) -> int:
     given = parser().parse_args(words)
     progress = Progress()
     try:
         refuse_bad_outputs(given)
-        # Whatever the model prints is no part of the report.
-        with contextlib.ExitStack() as stack:
-            stack.callback(progress.show, "")
-            stack.enter_context(contextlib.redirect_stdout(sys.stderr))
-            report = replayed(given, progress)
-        print(report.to_json() if given.json else report, flush=True)
-        if given.html:
-            pathlib.Path(given.html).write_text(report.to_html(), encoding="utf-8")
+        with running_the_model(progress):
+            report, save = replayed(given, progress)
+        return write_outputs(given, report, save, progress)
     except (Error, OSError) as error:
         return complain(str(error))
     except (Exception, SystemExit) as error:  # Python's own status for these would read as a verdict.
@@ -145,7 +174,6 @@ def main(words: list[str]) -> int:
             return complain(f"replay needs {error.name}: {sys.executable} -m pip install {error.name}")
         traceback.print_exc()
         return complain("replay: there is no verdict, because of the error above")
-    return 0 if report.ok else FAULT
 
 
 if __name__ == "__main__":

@@ -7,6 +7,7 @@
 
 #include "binding.hpp"
 #include "core/layout.hpp"
+#include "kernelscope/detail/files.hpp"
 #include "kernelscope/diff.hpp"
 #include "kernelscope/load.hpp"
 #include "kernelscope/trace.hpp"
@@ -97,6 +98,13 @@ nb::object load_fields(const nb::str& path, const optional_text& type, const opt
                  {"attributes", set.attributes},
                  {"warnings", set.warnings},
                  {"tensors", tuple_of(set.tensors, tensor_fields)}});
+}
+
+void check_page_path(const nb::str& path, const std::vector<nb::str>& inputs) {
+  std::vector<std::string> input_paths;
+  input_paths.reserve(inputs.size());
+  for (const nb::str& input : inputs) input_paths.push_back(bytes_of(input));
+  detail::check_page_path("--html", bytes_of(path), input_paths);
 }
 
 nb::object explanation_fields(const explanation& how) {
@@ -194,6 +202,10 @@ void bind_files(nb::module_& module) {
   const nb::class_<loaded_tensor> memory(module, "Memory");
   nb::class_<stored_tensor>(module, "Stored").def("read", read_values);
   module.def("load", load_fields);
+  module.def("check_page_path", check_page_path);
+  module.def("write_page", [](const nb::str& path, const nb::bytes& page) {
+    detail::write_file("--html", bytes_of(path), {page.c_str(), page.size()});
+  });
 
   module.def("explain", [](const tensor_view& reference, const tensor_view& run, std::uintptr_t on) {
     return explanation_fields(without_gil([&] { return explain(reference, run, stream_at(on)); }));

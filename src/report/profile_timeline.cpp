@@ -1,12 +1,10 @@
 #include <unistd.h>
 
 #include <algorithm>
-#include <cerrno>
-#include <cstdio>
-#include <cstring>
 #include <map>
 
 #include "core/text.hpp"
+#include "kernelscope/detail/files.hpp"
 #include "kernelscope/profile.hpp"
 #include "report/json_object.hpp"
 #include "report/units.hpp"
@@ -85,12 +83,7 @@ std::string timeline_text(const profile_report& profile) {
 }  // namespace
 
 void save_timeline(const profile_report& profile, const std::string& path) {
-  const std::string text = timeline_text(profile);
-  std::FILE* file = std::fopen(path.c_str(), "we");
-  const bool written = file != nullptr && std::fwrite(text.data(), 1, text.size(), file) == text.size();
-  if (file == nullptr || std::fclose(file) != 0 || !written) {
-    fail("save_timeline", "cannot write {}: {}", printable(path), std::strerror(errno));
-  }
+  detail::write_file("save_timeline", path, timeline_text(profile));
 }
 
 }  // namespace kernelscope

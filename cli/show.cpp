@@ -11,6 +11,7 @@
 #include "core/environment.hpp"
 #include "core/format.hpp"
 #include "core/text.hpp"
+#include "io/unchanged.hpp"
 #include "progress.hpp"
 
 namespace kernelscope::cli {
@@ -63,8 +64,10 @@ exit_status show(const show_arguments& given) {
       .headroom = given.headroom,
   };
   const tensor_set set = load(given.path, given.load.parse());
+  const io::change_watch watch;
   const report::show_result result = examine_with_progress(set, request);
   const std::string text = given.json ? report::show_json(result) : report::show_text(result, wants_colour());
+  watch.check();
   std::fwrite(text.data(), 1, text.size(), stdout);
   std::fflush(stdout);
 

@@ -37,8 +37,8 @@ def numpy_dtype(name: str) -> Any:
     return np.dtype(getattr(ml_dtypes, ML_DTYPES[name]) if name in ML_DTYPES else NUMPY_KINDS[name[0]] + name[1:])
 
 
-class Mapped:
-    """Offers the memory to NumPy, which keeps this object, and so the mapping, for as long as the array lives."""
+class Owned:
+    """Offers the memory to NumPy, which keeps this object, and so the memory, for as long as the array lives."""
 
     def __init__(self, values: dict[str, Any], itemsize: int) -> None:
         self.owner = values["owner"]
@@ -57,7 +57,7 @@ def array_of(tensor: dict[str, Any]) -> "NDArray[Any]":
     values = tensor["stored"].read()
     dtype = numpy_dtype(values["dtype"])
     is_empty = 0 in values["shape"]
-    array = np.empty(values["shape"], dtype) if is_empty else np.asarray(Mapped(values, dtype.itemsize)).view(dtype)
+    array = np.empty(values["shape"], dtype) if is_empty else np.asarray(Owned(values, dtype.itemsize)).view(dtype)
     if tensor["attributes"].get("complex") == "true" and values["dtype"] in ("f32", "f64"):
         array = np.ascontiguousarray(array).view(f"c{2 * dtype.itemsize}")[..., 0]
     array.flags.writeable = False
@@ -65,7 +65,7 @@ def array_of(tensor: dict[str, Any]) -> "NDArray[Any]":
 
 
 class Tensors(Mapping[str, "NDArray[Any]"]):
-    """Read-only arrays by name, each read when it is asked for. The order is that of execution if `ordered`."""
+    """Read-only arrays by name, each copied from its file on demand. The order is that of execution if `ordered`."""
 
     def __init__(self, fields: dict[str, Any]) -> None:
         self.format: str = fields["format"]

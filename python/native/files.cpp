@@ -72,7 +72,7 @@ loaded_tensor unpacked(const tensor_view& packed) {
 nb::object read_values(const stored_tensor& tensor) {
   dtype type{};
   loaded_tensor values = without_gil([&] {
-    const loaded_tensor stored = tensor.read();
+    const loaded_tensor stored = detail::read_copy(tensor);
     type = stored.view.type();
     return info(type).bits < 8 ? unpacked(stored.view) : stored;
   });

@@ -12,6 +12,7 @@
 #include "diff/status_names.hpp"
 #include "diff/weights/checkpoint.hpp"
 #include "diff/weights/compare_weights.hpp"
+#include "io/unchanged.hpp"
 #include "trace/format/trace_format.hpp"
 
 namespace kernelscope {
@@ -99,7 +100,9 @@ std::vector<std::string> names_of(const allowances& widened) {
 
 }  // namespace diagnose
 
-diff_report diff(const tensor_set& reference, const tensor_set& run, const diff_options& options) {
+namespace {
+
+diff_report diff_sets(const tensor_set& reference, const tensor_set& run, const diff_options& options) {
   using namespace diagnose;
   if (options.baseline.empty() && weights::are_checkpoints(reference, run)) {
     return weights::compare_weights({reference, run, {options.map, options.exact, options.progress}}, options);
@@ -129,6 +132,12 @@ diff_report diff(const tensor_set& reference, const tensor_set& run, const diff_
          printable(reference.path), printable(run.path));
   }
   return report;
+}
+
+}  // namespace
+
+diff_report diff(const tensor_set& reference, const tensor_set& run, const diff_options& options) {
+  return io::while_unchanged([&] { return diff_sets(reference, run, options); });
 }
 
 diff_report diff(const std::string& reference, const std::string& run, const diff_options& options) {

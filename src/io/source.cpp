@@ -1,7 +1,6 @@
 #include "io/source.hpp"
 
 #include <fcntl.h>
-#include <sys/mman.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -13,19 +12,19 @@
 #include <system_error>
 
 #include "io/limits.hpp"
+#include "io/mapping.hpp"
 #include "io/refusal.hpp"
+#include "io/unchanged.hpp"
 
 namespace kernelscope::io {
 namespace {
 
-/// Linux gives a process 65,530 mappings. Past this many, files are copied to the heap.
-constexpr int most_mappings = 30'000;
 /// So many files stay in memory for as long as they are open, which saves mapping one again for each of its tensors.
 constexpr int most_kept = 4096;
 /// Up to this size a copy is cheaper than a mapping.
 constexpr std::uint64_t small_file = 4096;
 
-std::atomic<int> live_mappings = 0, kept_files = 0;
+std::atomic<int> kept_files = 0;
 
 [[noreturn]] void refuse_errno(const char* action) {
   refuse("cannot {} it: {}", action, std::generic_category().message(errno));
@@ -58,18 +57,10 @@ class descriptor {
     return done;
   }
 
-  held_bytes contents(std::uint64_t size) const {
-    if (size > small_file && live_mappings < most_mappings) {
-      void* const start = ::mmap(nullptr, size, PROT_READ, MAP_PRIVATE, number_, 0);
-      if (start != MAP_FAILED) {
-        ++live_mappings;
-        const auto unmap = [size](void* mapping) {
-          ::munmap(mapping, size);
-          --live_mappings;
-        };
-        return {{static_cast<const char*>(start), size}, std::shared_ptr<void>(start, unmap)};
-      }
-      if (errno != ENODEV) refuse_errno("map");
+  held_bytes contents(const std::shared_ptr<opened_file>& file) const {
+    const auto size = static_cast<std::uint64_t>(file->status.st_size);
+    if (size > small_file) {
+      if (std::optional<held_bytes> mapped = map_file(number_, file)) return std::move(*mapped);
     }
     const heap_bytes copy(size);
     if (read(copy.data(), size) != size) refuse("truncated while it was being read");
@@ -102,21 +93,20 @@ std::string absolute(const std::string& path) {
 class disk_file : public source {
  public:
   disk_file(const std::string& path, const struct stat& status)
-      : source(path, status.st_size), absolute_path_(absolute(path)), modified_(status.st_mtim) {}
+      : source(path, status.st_size), opened_(new opened_file{path, absolute(path), status}) {}
   ~disk_file() override {
     if (kept_) --kept_files;
   }
 
   held_bytes hold() const override {
+    if (size() > small_file) change_watch::note(opened_);
+    // A run that starts again cuts many files. Going on with each would only measure zeros.
+    if (any_file_lost_pages() && opened_->has_changed()) throw refusal(file_has_changed);
     const std::lock_guard lock(mutex_);
     if (auto owner = shared_.lock()) return {bytes_, std::move(owner)};
-    const descriptor file(absolute_path_);
-    const struct stat now = file.status();
-    if (static_cast<std::uint64_t>(now.st_size) != size() || now.st_mtim.tv_sec != modified_.tv_sec ||
-        now.st_mtim.tv_nsec != modified_.tv_nsec) {
-      refuse("the file has changed since it was opened");
-    }
-    held_bytes held = file.contents(size());
+    const descriptor file(opened_->absolute_path);
+    if (!opened_->is_as(file.status())) throw refusal(file_has_changed);
+    held_bytes held = file.contents(opened_);
     bytes_ = held.bytes;
     shared_ = held.owner;
     if (kept_files < most_kept) {
@@ -127,8 +117,7 @@ class disk_file : public source {
   }
 
  private:
-  std::string absolute_path_;
-  timespec modified_;
+  std::shared_ptr<opened_file> opened_;
   mutable std::mutex mutex_;
   mutable std::string_view bytes_;
   mutable std::weak_ptr<const void> shared_;

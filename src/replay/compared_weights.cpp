@@ -1,5 +1,6 @@
 #include "core/format.hpp"
 #include "diff/weights/compare_weights.hpp"
+#include "io/unchanged.hpp"
 #include "kernelscope/convert.hpp"
 #include "kernelscope/replay_weights.hpp"
 
@@ -14,7 +15,7 @@ struct compared_weights::state {
 };
 
 compared_weights::compared_weights(const tensor_set& reference, const tensor_set& run, const diff_options& options)
-    : state_(std::make_unique<state>(reference, run, options)) {}
+    : state_(io::while_unchanged([&] { return std::make_unique<state>(reference, run, options); })) {}
 
 compared_weights::~compared_weights() = default;
 
@@ -31,8 +32,10 @@ void compared_weights::read(std::int64_t position, const tensor_view& weight) co
   if (!has_values(position)) fail("replay", "the run has no values for weight {}", position);
   const diagnose::weights::weight_pair& pair = state_->paired.pairs[position];
   const tensor_view part = pair.slice.of(weight);
+  const io::change_watch watch;
   const loaded_tensor stored = pair.read().run;
   convert(pair.form.undo({stored.view.reshape(pair.form.stored_shape(part.shape())), stored.owner}).view, part);
+  watch.check();
 }
 
 }  // namespace kernelscope::detail

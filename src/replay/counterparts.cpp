@@ -10,6 +10,7 @@
 #include "diff/measure/observe.hpp"
 #include "diff/measure/summaries.hpp"
 #include "io/json.hpp"
+#include "io/unchanged.hpp"
 #include "kernelscope/replay.hpp"
 #include "trace/format/trace_format.hpp"
 
@@ -179,6 +180,7 @@ struct counterparts::state {
 counterparts::counterparts(const std::string& reference, const std::string& run, const std::string& map)
     : state_(std::make_unique<state>(reference, run)) {
   using namespace diagnose;
+  const io::change_watch watch;
   state& self = *state_;
   self.paired = pair_tensors(self.reference.set, self.run, {.map_file = map});
   std::erase_if(self.paired.pairs, is_summarised);
@@ -206,6 +208,7 @@ counterparts::counterparts(const std::string& reference, const std::string& run,
       if (fault.rank) found.about.rank = fault.rank;
     }
   }
+  watch.check();
 }
 
 counterparts::~counterparts() = default;
@@ -216,6 +219,7 @@ bool counterparts::fed_other_tokens() const { return state_->paired.fed_other_to
 
 void counterparts::read(std::size_t index, double* values, bool* present) const {
   using namespace diagnose;
+  const io::change_watch watch;
   const auto& [holder, members] = state_->parts.at(index);
   const std::int64_t first = state_->reference.first_of(holder), end = state_->reference.first_of(holder + 1);
   for (const std::size_t member : members) {
@@ -230,6 +234,7 @@ void counterparts::read(std::size_t index, double* values, bool* present) const 
       present[number - first] = true;
     }
   }
+  watch.check();
 }
 
 }  // namespace detail

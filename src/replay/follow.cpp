@@ -18,6 +18,7 @@
 #include "core/text.hpp"
 #include "diff/measure/precision.hpp"
 #include "diff/measure/rows.hpp"
+#include "io/unchanged.hpp"
 #include "kernelscope/convert.hpp"
 #include "kernelscope/replay.hpp"
 #include "trace/format/trace_format.hpp"
@@ -107,7 +108,9 @@ class run_follower : public recording::follower {
         begun_.only_in_reference.emplace_back(name);
         return;
       }
+      const io::change_watch watch;
       follow(*stored, first_rows(tensor, rows_of(details.valid_rows)).on(device::host()), details, where);
+      watch.check();
     });
   }
 

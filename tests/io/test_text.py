@@ -36,6 +36,7 @@ def test_every_form_gives_the_clean_result(text_file, load, form):
         ("", "utf-16"),
         ("\ufeff", "utf-16-be"),
         ("", "utf-16-le"),
+        ("", "utf-32"),
     ]:
         loaded = load(text_file(mark + SAVED_AS[form], encoding))
         assert (loaded.arrays["x"].tolist(), loaded.warnings) == (CLEAN, []), encoding

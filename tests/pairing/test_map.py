@@ -26,6 +26,16 @@ def test_parts_quotes_and_escapes(diff, normal):
     assert report["compared"] == 2
 
 
+@pytest.mark.parametrize("line_end", ["\n", "\r\n", "\r"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-32"])
+def test_a_map_reads_the_same_however_it_was_saved(kernelscope, save, normal, tmp_path, line_end, encoding):
+    a, b = normal(2, 8, 8)
+    (tmp_path / "rules").write_text("# swapped\na = é\n\né = a\n", encoding, newline=line_end)
+    result = kernelscope("diff", save({"a": a, "é": b}), save({"a": b, "é": a}), "--json", "--map", tmp_path / "rules")
+    assert result.returncode == 0
+    assert "line 4 of the map" in result.stdout
+
+
 def test_parts_that_do_not_add_up_are_a_mismatch(diff, normal):
     report = diff({"a": normal(4, 8), "b": normal(4, 8)}, {"ab": normal(5, 13)}, rules="a + b = ab")
     assert report.fault == ("ab", "mismatch")

@@ -4,8 +4,10 @@
 
 #include "core/format.hpp"
 #include "core/text.hpp"
+#include "io/formats/text/encoding.hpp"
 #include "io/refusal.hpp"
 #include "io/source.hpp"
+#include "io/unchanged.hpp"
 
 namespace kernelscope::diagnose::match {
 namespace {
@@ -25,7 +27,7 @@ struct word {
 /// Splits at blanks, up to a comment. Backslashes stay, for `name_pattern` to read.
 std::vector<word> split_words(std::string_view line) {
   std::vector<word> words;
-  constexpr std::string_view blanks = " \t\r";
+  constexpr std::string_view blanks = " \t";
   for (auto start = line.find_first_not_of(blanks); start < line.size() && line[start] != '#';
        start = line.find_first_not_of(blanks, start)) {
     word& next = words.emplace_back(word{{}, line[start] == '"'});
@@ -173,21 +175,19 @@ std::set<std::string> name_pattern::placeholders() const {
 std::vector<rule> read_rules(const std::string& path) {
   const io::source_ptr file = io::within(path, [&] { return io::open_file(path); });
   if (file->size() > most_bytes) fail("map", "{}: over the limit of {} MiB", printable(path), most_bytes >> 20);
-  const io::held_bytes content = io::within(path, [&] { return file->hold(); });
-  std::string_view text = content.bytes;
-  if (text.starts_with("\xEF\xBB\xBF")) text.remove_prefix(3);
-  if (text.find('\0') != std::string_view::npos) fail("map", "{}: not UTF-8 text", printable(path));
+  const auto decode = [&] { return io::within(path, [&] { return io::decode_text(file->hold().bytes); }); };
+  const std::string content = io::while_unchanged(decode);
+  if (content.find('\0') != std::string::npos) fail("map", "{}: not text; save it as UTF-8", printable(path));
 
   std::vector<rule> rules;
+  std::string_view text = content;
   for (int line = 1; !text.empty(); ++line) {
-    const std::size_t length = std::min(text.find('\n'), text.size());
     try {
-      const std::vector<word> words = split_words(text.substr(0, length));
+      const std::vector<word> words = split_words(io::take_line(text));
       if (!words.empty()) rules.emplace_back(read_rule(words)).line = line;
     } catch (const error& cause) {
       fail("map", "{}:{}: {}", printable(path), line, std::string_view(cause.what()).substr(sizeof "rule:"));
     }
-    text.remove_prefix(std::min(length + 1, text.size()));
   }
   return rules;
 }

@@ -5,11 +5,13 @@
 
 namespace kernelscope::io {
 
-/// These judge the first few thousand bytes, as UTF-16 or as any encoding that extends ASCII.
-bool has_control_characters(std::string_view bytes);
-bool is_mostly_ascii(std::string_view bytes);
+/// A user's text without its byte order mark, and with UTF-16 and UTF-32 as UTF-8. Other bytes stay as they are.
+std::string decode_text(std::string_view bytes);
 
-/// The text without its byte order mark, and with UTF-16 as UTF-8. The result lies in `bytes` or in `storage`.
-std::string_view decode_text(std::string_view bytes, std::string& storage);
+/// The same for the first few thousand bytes, to tell text from other data. Empty if they cannot be decoded.
+std::string decode_start(std::string_view bytes);
+
+/// Removes the first line from `text`, and returns it without its LF, CRLF or CR.
+std::string_view take_line(std::string_view& text);
 
 }  // namespace kernelscope::io

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "io/formats/text/encoding.hpp"
 #include "io/refusal.hpp"
 
 namespace kernelscope::io {
@@ -49,10 +50,7 @@ void refuse_empty_cell(std::int64_t line, std::size_t column) {
 
 bool row_reader::advance() {
   while (!rest_.empty()) {
-    const auto end = std::find_if(rest_.begin(), rest_.end(), [](char c) { return c == '\n' || c == '\r'; });
-    const std::string_view whole = rest_.substr(0, end - rest_.begin()), line = without_comment(whole);
-    rest_.remove_prefix(whole.size());
-    rest_.remove_prefix(rest_.starts_with("\r\n") ? 2 : rest_.empty() ? 0 : 1);
+    const std::string_view whole = take_line(rest_), line = without_comment(whole);
     ++row_.line;
     if (line.size() != whole.size() && trimmed(line).empty()) continue;
     split(delimiter_ == blanks ? trimmed(line) : line);

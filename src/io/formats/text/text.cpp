@@ -142,16 +142,29 @@ class value_list {
   bool any_negative_ = false;
 };
 
+bool has_control_characters(std::string_view text) {
+  return std::ranges::any_of(text, [](unsigned char c) { return c < ' ' && (c < '\t' || c > '\r'); });
+}
+
+/// Narrow floats often have no byte below 32, but half of them have the top bit set.
+bool is_mostly_ascii(std::string_view text) {
+  return std::ranges::count_if(text, [](unsigned char c) { return c >= 0x80; }) * 4 <= std::ssize(text);
+}
+
 }  // namespace
 
-// Narrow floats often have no byte below 32, but half of them have the top bit set.
-bool is_text(std::string_view bytes) { return !has_control_characters(bytes) && is_mostly_ascii(bytes); }
+bool is_text(std::string_view bytes) {
+  const std::string start = decode_start(bytes);
+  return !start.empty() && !has_control_characters(start) && is_mostly_ascii(start);
+}
 
 tensor_set read_text(const source_ptr& file, const load_options& options) {
   const held_bytes held = file->hold();
-  if (has_control_characters(held.bytes)) refuse("it has control characters; expected text in ASCII, UTF-8 or UTF-16");
-  std::string storage;
-  const table_layout layout = find_layout(decode_text(held.bytes, storage), options);
+  if (has_control_characters(decode_start(held.bytes))) {
+    refuse("it has control characters; expected text in ASCII, UTF-8 or UTF-16");
+  }
+  const std::string text = decode_text(held.bytes);
+  const table_layout layout = find_layout(text, options);
   std::vector<std::string> doubts = layout.doubts;
 
   value_list values;

@@ -19,7 +19,9 @@ tensor_set load_any(const std::string& path, const load_options& options) {
   if (path.empty()) io::refuse("the path is empty");
   if (io::is_trace_folder(path)) return io::load_trace_folder(path);
   if (io::is_folder(path)) return io::load_folder(path, options);
+  io::refuse_debugger_tree(path);
   tensor_set set = io::within(path, [&] { return io::read_file(io::open_file(path), options); });
+  io::revise_dumped_file(set);
   if (set.tensors.size() == 1 && set.tensors[0].name.empty()) {
     set.tensors[0].name = io::without_extension(io::file_name(path));
   }

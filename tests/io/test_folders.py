@@ -31,6 +31,10 @@ def ranked(loaded):
     return [(tensor.rank, tensor.name) for tensor in loaded.tensors]
 
 
+def marked(loaded):
+    return [tensor.name for tensor in loaded.tensors if "not_compared" in tensor.attributes]
+
+
 def test_names_come_from_paths(tmp_path, put, load):
     for path in ("layer10.npy", "layer2.npy", "head/norm.pt", "x.npy", "x.pt", ".hidden.npy", "lora_rank8.npy"):
         put(path)
@@ -128,6 +132,28 @@ def test_sglang_hooks(tmp_path, put, load):
     names = ["model.norm.0", "model.norm.1", "lm_head"]
     assert ranked(load(tmp_path)) == [(0, n) for n in names] + [(0, n + "#2") for n in names] + [(2, n) for n in names]
     assert [tensor.attributes["step"] for tensor in load(tmp_path / "TP0_PP0_Rank0_pid9").tensors] == list("000111")
+
+
+def test_sglang_hooks_mark_a_module_whose_names_come_in_one_run(tmp_path, put, load):
+    turned, own = torch.ones(2), torch.zeros(2)
+    names = ["layers.0.q", "layers.0.turn", "layers.1.turn", "layers.0.o", "layers.1.q", "layers.1.o"]
+    put("Pass00000.pt", {name: turned if "turn" in name else own for name in names})
+    for path in (tmp_path, tmp_path / "Pass00000.pt"):
+        assert marked(load(path)) == ["layers.0.turn", "layers.1.turn"]
+
+
+def test_arguments_that_hold_leftovers_are_marked(tmp_path, put, load):
+    for side in ("input", "output"):
+        for name in ("x", "out", "workspace"):
+            put(f"trt/rank0/1.Attention-{side}.{name}.pt")
+    names = ["input.out", "input.workspace", "input_after.workspace"]
+    assert marked(load(tmp_path / "trt")) == [f"1.Attention-{name}" for name in names]
+
+    call = "flashinfer/20260101_120000_001_pid7_norm_call0001"
+    put(f"{call}/inputs.pt", dict.fromkeys(["arg_0", "arg_2", "kwarg_layout", "kwarg_float_workspace"], torch.ones(1)))
+    put(f"{call}/metadata.jsonl", json.dumps({"function_signature": "(x: dict[str, int], mode='a,b', out=None)"}))
+    names = ["arg_2", "kwarg_float_workspace"]
+    assert marked(load(tmp_path / "flashinfer")) == [f"norm_call0001.inputs.{name}" for name in names]
 
 
 def test_tensorrt_llm(tmp_path, put, load):

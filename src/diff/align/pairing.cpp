@@ -14,6 +14,7 @@ namespace {
 
 void link_entries(matching& state, const pairing_options& options) {
   if (!options.map_file.empty()) link_by_rules(state, options.map_file);
+  ignore_marked_tensors(state);
   link_by_name(state);
   link_by_normalised_name(state);
   link_only_tensors(state);

@@ -9,6 +9,9 @@ namespace kernelscope::diagnose::match {
 /// Throws, with the file and the line, for a rule that cannot be understood or followed.
 void link_by_rules(matching& state, const std::string& path);
 
+/// Leaves out, with a note, what a dump's reader has marked as not to be compared.
+void ignore_marked_tensors(matching& state);
+
 void link_by_name(matching& state);
 /// Also "qkv_proj" with "q_proj", "k_proj" and "v_proj".
 void link_by_normalised_name(matching& state);

@@ -111,7 +111,7 @@ tensor_set load_folder(const std::string& path, const load_options& options) {
   std::vector<tensor_set> sets = read_all(root, paths, options, left_out);
 
   return within(path, [&] {
-    const folder_plan plan = plan_folder(paths);
+    const folder_plan plan = plan_folder(paths, root);
     tensor_set set{.path = path, .format = plan.format, .ordered = plan.ordered};
     const bool bare_names = has_one_named_file(plan, sets);
     std::set<std::optional<int>> ranks;
@@ -120,15 +120,14 @@ tensor_set load_folder(const std::string& path, const load_options& options) {
       each_rank_one_ordered_file &= ranks.insert(place.rank).second && sets[file].ordered;
       const bool names_given = bare_names || (is_index(paths[file]) && folder_of(paths[file]).empty() &&
                                               paths[file].ends_with(".safetensors.index.json"));
+      revise_dumped_file(sets[file]);
       add_file(set, std::move(sets[file]), place, names_given ? "" : std::string_view(place.name));
     }
     shorten_warnings(set);
+    if (set.tensors.empty()) std::ranges::for_each(list_files(root), refuse_debugger_tree);
     left_out.report(set, "file");
     if (set.tensors.empty()) refuse("the folder is empty of tensor files");
-    if (plan.format == "flashinfer" && ranks.size() > 1) {
-      set.warnings.push_back(formatted("{}: FlashInfer records no ranks; its {} processes are numbered by their ids",
-                                       printable(path), ranks.size()));
-    }
+    for (const std::string& text : plan.warnings) set.warnings.push_back(formatted("{}: {}", printable(path), text));
     number_repeated_names(set);
     set.ordered |= each_rank_one_ordered_file;
     if (!set.ordered && bare_names) sort_by_name(set);

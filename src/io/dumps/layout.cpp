@@ -1,5 +1,7 @@
 #include "io/dumps/layout.hpp"
 
+#include <unistd.h>
+
 #include <algorithm>
 #include <numeric>
 
@@ -8,11 +10,9 @@
 namespace kernelscope::io {
 namespace {
 
-constexpr std::pair<const char*, placements (*)(const std::vector<std::string>&)> layouts[] = {
-    {"sglang", place_sglang_dumper},
-    {"sglang", place_sglang_hooks},
-    {"tensorrt-llm", place_tensorrt_llm},
-    {"flashinfer", place_flashinfer},
+constexpr std::pair<const char*, placements (*)(dump_folder&)> layouts[] = {
+    {"sglang", place_sglang_dumper},  {"sglang", place_sglang_hooks},       {"tensorrt-llm", place_tensorrt_llm},
+    {"flashinfer", place_flashinfer}, {"transformers", place_transformers},
 };
 
 void refuse_mixed_runs(const placements& placed) {
@@ -29,15 +29,26 @@ void refuse_mixed_runs(const placements& placed) {
 
 }  // namespace
 
-folder_plan plan_folder(const std::vector<std::string>& paths) {
+std::optional<held_bytes> read_if_present(const std::string& path) {
+  if (::access(path.c_str(), F_OK) != 0) return std::nullopt;
+  return within(path, [&] { return open_file(path)->hold(); });
+}
+
+void revise_dumped_file(tensor_set& file) {
+  revise_sglang_pass(file);
+  revise_flashinfer_inputs(file);
+}
+
+folder_plan plan_folder(const std::vector<std::string>& paths, const std::string& root) {
   folder_plan plan{"folder"};
   placements known(paths.size());
   for (const auto& [format, place] : layouts) {
-    placements placed = place(paths);
+    dump_folder folder{root, paths};
+    placements placed = place(folder);
     if (std::count(placed.begin(), placed.end(), std::nullopt) * 2 > std::ssize(paths)) continue;
     refuse_mixed_runs(placed);
     known = std::move(placed);
-    plan = {format, true};
+    plan = {.format = format, .ordered = true, .warnings = std::move(folder.warnings)};
     break;
   }
 

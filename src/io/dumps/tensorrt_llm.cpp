@@ -3,6 +3,7 @@
 
 #include "core/format.hpp"
 #include "io/dumps/layout.hpp"
+#include "io/dumps/not_compared.hpp"
 #include "io/dumps/scanner.hpp"
 
 // "rank0/1.LlamaModel-24.LlamaDecoderLayer-output.NAME.pt": the chain of modules that are running, each with its number
@@ -42,28 +43,41 @@ std::vector<std::int64_t> call_numbers(std::string_view chain) {
   return numbers;
 }
 
+/// `is_result` tells a result from an argument that is dumped again.
+placement place_file(const module_tensor& parts, bool is_result) {
+  const std::string_view chain = file_name(parts.modules);
+  const char* side = "input";
+  if (parts.is_output) side = is_result ? "output" : "input_after";
+  placement file{.name = formatted("{}-{}.{}", chain, side, parts.tensor),
+                 .order = call_numbers(chain),
+                 .origin = std::string(parent_of(parts.modules))};
+  file.rank = name_scanner(file_name(file.origin)).number_after("rank");
+
+  file.order.push_back(parts.is_output ? after_children : before_children);
+  // Results come first: an argument that was changed in place is most often the same tensor.
+  file.order.push_back(is_result ? 0 : 1);
+  file.order.push_back(name_scanner(parts.tensor).number_after("").value_or(-1));
+
+  const bool is_unwritten_output = !parts.is_output && names_an_output(parts.tensor);
+  const bool is_workspace = !is_result && names_a_workspace(parts.tensor);
+  if (is_unwritten_output || is_workspace) file.attributes[not_compared_key] = holds_leftovers;
+  return file;
+}
+
 }  // namespace
 
-placements place_tensorrt_llm(const std::vector<std::string>& paths) {
+placements place_tensorrt_llm(dump_folder& folder) {
+  const std::vector<std::string>& paths = folder.paths;
   const std::unordered_set<std::string_view> present(paths.begin(), paths.end());
   placements placed(paths.size());
   std::map<std::string_view, std::vector<std::size_t>> results;
   for (std::size_t index = 0; index < paths.size(); ++index) {
     const std::optional<module_tensor> parts = split_module_tensor(paths[index]);
-    if (!parts) continue;
-    const std::string chain(file_name(parts->modules)), tensor(parts->tensor);
-    placement file{.order = call_numbers(chain), .origin = std::string(parent_of(paths[index]))};
-    if (file.order.empty()) continue;
-    file.rank = name_scanner(file_name(file.origin)).number_after("rank");
+    if (!parts || call_numbers(file_name(parts->modules)).empty()) continue;
     const bool is_result =
-        parts->is_output && !present.contains(std::string(parts->modules) + "-input." + tensor + ".pt");
-    file.name = formatted("{}-{}.{}", chain, is_result ? "output" : parts->is_output ? "input_after" : "input", tensor);
-    // Results come first: an argument that was changed in place is most often the same tensor.
-    const std::optional<int> counter = name_scanner(tensor).number_after("");
-    file.order.insert(file.order.end(),
-                      {parts->is_output ? after_children : before_children, is_result ? 0 : 1, counter.value_or(-1)});
+        parts->is_output && !present.contains(formatted("{}-input.{}.pt", parts->modules, parts->tensor));
+    placed[index] = place_file(*parts, is_result);
     if (is_result) results[parts->modules].push_back(index);
-    placed[index] = std::move(file);
   }
   for (const auto& [modules, files] : results) {
     if (files.size() == 1) placed[files[0]]->name = std::string(file_name(modules)) + "-output";

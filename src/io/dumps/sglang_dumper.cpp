@@ -1,4 +1,5 @@
 #include "core/format.hpp"
+#include "core/text.hpp"
 #include "io/dumps/layout.hpp"
 #include "io/dumps/scanner.hpp"
 
@@ -18,6 +19,19 @@ std::map<std::string, std::string> parse_tags(std::string_view stem) {
   return tags;
 }
 
+/// A module that layers share has the name of its first layer in every call. The tag says which layer called it.
+void put_in_layer(std::string& name, const std::string& layer) {
+  constexpr std::string_view list = "layers.";
+  if (name.find(formatted("{}{}.", list, layer)) != std::string::npos) return;
+  const std::size_t at = name.find(list);
+  const std::size_t digits = at == std::string::npos ? 0 : leading_digits(name.substr(at + list.size()));
+  if (digits > 0) {
+    name.replace(at + list.size(), digits, layer);
+  } else {
+    name.insert(0, formatted("{}{}.", list, layer));
+  }
+}
+
 std::optional<placement> place_dumped(std::string_view path) {
   if (!path.ends_with(".pt")) return {};
   std::map<std::string, std::string> tags = parse_tags(without_extension(file_name(path)));
@@ -30,39 +44,18 @@ std::optional<placement> place_dumped(std::string_view path) {
   placement file{
       .name = std::string(given.rest()), .order = {*position}, .origin = std::string(parent_of(path)), .key = "value"};
   if (rank) file.rank = name_scanner(rank.mapped()).number_after("");
-  if (const auto layer = tags.find("layer_id"); layer != tags.end()) {
-    const std::string prefix = formatted("layers.{}.", layer->second);
-    if (file.name.find(prefix) == std::string::npos) file.name.insert(0, prefix);
-  }
+  if (const auto layer = tags.find("layer_id"); layer != tags.end()) put_in_layer(file.name, layer->second);
   if (const auto older_step = tags.extract("forward_pass_id")) tags.emplace("step", older_step.mapped());
   // The other tags are the user's own, and must not pass for attributes that kernelscope gives a meaning.
   for (const auto& [tag, value] : tags) file.attributes[tag == "step" ? tag : "sglang." + tag] = value;
   return file;
 }
 
-/// "TP0_PP0_Rank0_pid123/Pass00001.pt".
-std::optional<placement> place_pass(std::string_view path) {
-  name_scanner name(file_name(path)), process(file_name(parent_of(path)));
-  const std::optional<int> pass = name.number_after("Pass");
-  if (!pass || name.rest() != ".pt") return {};
-  placement file{
-      .order = {*pass}, .origin = std::string(parent_of(path)), .attributes = {{"step", std::to_string(*pass)}}};
-  if (process.number_after("TP") && process.number_after("_PP")) file.rank = process.number_after("_Rank");
-  if (!file.rank && !file.origin.empty()) return {};
-  return file;
-}
-
 }  // namespace
 
-placements place_sglang_dumper(const std::vector<std::string>& paths) {
+placements place_sglang_dumper(dump_folder& folder) {
   placements placed;
-  for (const std::string& path : paths) placed.push_back(place_dumped(path));
-  return placed;
-}
-
-placements place_sglang_hooks(const std::vector<std::string>& paths) {
-  placements placed;
-  for (const std::string& path : paths) placed.push_back(place_pass(path));
+  for (const std::string& path : folder.paths) placed.push_back(place_dumped(path));
   return placed;
 }
 

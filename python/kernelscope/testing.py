@@ -3,10 +3,11 @@
 from collections.abc import Callable
 
 from . import _assertion
+from ._invariance import check_batch_invariant, check_repeatable
 from ._load import Path
 from ._replay_saved import remaining_fault
 
-__all__ = ["assert_close", "assert_fixed"]
+__all__ = ["assert_close", "assert_fixed", "check_batch_invariant", "check_repeatable"]
 
 
 def assert_close(

@@ -1,7 +1,9 @@
 #include <algorithm>
 #include <bit>
+#include <set>
 
 #include "backend/cpu/parallel.hpp"
+#include "io/coverage.hpp"
 #include "io/cursor.hpp"
 #include "io/formats/gguf_types.hpp"
 #include "io/formats/readers.hpp"
@@ -115,6 +117,49 @@ stored_tensor describe_entry(const tensor_entry& entry, const gguf_type& type, c
   return tensor;
 }
 
+/// The file states where each tensor starts, and only its type says how long it is. Forks of ggml give a type's number
+/// to blocks of another size, so a tensor must fit the room up to the next one.
+class data_section {
+ public:
+  data_section(const std::vector<tensor_entry>& entries, std::uint64_t size, std::uint64_t alignment)
+      : size_(size), alignment_(alignment) {
+    for (const tensor_entry& entry : entries) {
+      if (std::ranges::count(entry.shape, 0) == 0) starts_.insert(entry.offset);
+    }
+  }
+
+  void take(const tensor_entry& entry, const gguf_type& type) {
+    const std::uint64_t blocks = checked_count(entry.shape) / type.block_values;
+    const std::uint64_t needed = type.plain ? packed_bytes(entry.shape, {*type.plain}) : blocks * type.block_bytes;
+    if (needed == 0) return;
+    if (needed > room_of(entry)) {
+      refuse("damaged: shape {} of {} needs {} bytes, and the next tensor starts after {}", to_string(entry.shape),
+             type.name, needed, room_of(entry));
+    }
+    // The gguf package still has the size of a block from before ggml made its two factors f16.
+    constexpr std::uint64_t old_q8_1_bytes = 40;
+    const bool has_room_to_spare = room_of(entry) > round_up(needed, alignment_);
+    if (type.name == std::string_view("Q8_1") && has_room_to_spare && room_of(entry) >= blocks * old_q8_1_bytes) {
+      throw no_tensors("Q8_1 in blocks that are larger than ggml's");
+    }
+    read_.add(entry.offset, round_up(needed, alignment_));
+  }
+
+  void pass_over(const tensor_entry& entry) { read_.add(entry.offset, room_of(entry)); }
+
+  std::uint64_t unread_bytes() { return read_.unread_bytes(size_); }
+
+ private:
+  std::uint64_t room_of(const tensor_entry& entry) const {
+    const auto next = starts_.upper_bound(entry.offset);
+    return std::max(next == starts_.end() ? size_ : *next, entry.offset) - entry.offset;
+  }
+
+  std::uint64_t size_, alignment_;
+  std::set<std::uint64_t> starts_;
+  coverage read_;
+};
+
 }  // namespace
 
 bool is_gguf(std::string_view bytes) { return bytes.starts_with(magic); }
@@ -135,15 +180,23 @@ tensor_set read_gguf(const source_ptr& file, const load_options&) {
   const std::uint64_t data_start = round_up(in.position(), alignment);
 
   omissions left_out;
+  data_section data(entries, file->size() - std::min(data_start, file->size()), alignment);
   for (const tensor_entry& entry : entries) {
-    const gguf_type* const type = find_gguf_type(entry.type);
-    if (type == nullptr || (!type->plain && type->decode_block == nullptr)) {
-      left_out.add(entry.name, formatted("type {} is not supported", type ? type->name : std::to_string(entry.type)));
-      continue;
-    }
-    set.tensors.push_back(within("tensor", entry.name, [&] { return describe_entry(entry, *type, file, data_start); }));
+    within("tensor", entry.name, [&] {
+      try {
+        const gguf_type* const type = find_gguf_type(entry.type);
+        if (type == nullptr) throw no_tensors(formatted("type {} is not supported", entry.type));
+        stored_tensor tensor = describe_entry(entry, *type, file, data_start);
+        data.take(entry, *type);
+        set.tensors.push_back(std::move(tensor));
+      } catch (const no_tensors& unreadable) {
+        left_out.add(entry.name, unreadable.cause());
+        data.pass_over(entry);
+      }
+    });
   }
   left_out.report(set, "tensor");
+  report_unread(set, set.path, data.unread_bytes());
   refuse_repeated_names(set);
   keep_stored_order(set);
   return set;

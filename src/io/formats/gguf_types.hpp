@@ -7,7 +7,7 @@
 
 namespace kernelscope::io {
 
-/// One of ggml's tensor types. It is plain, or quantised in blocks, or known only by name.
+/// One of ggml's tensor types. It is plain, or quantised in blocks.
 struct gguf_type {
   std::uint32_t id;
   const char* name;

@@ -4,6 +4,7 @@
 #include <bit>
 #include <cstring>
 #include <limits>
+#include <utility>
 
 #include "core/layout.hpp"
 #include "io/limits.hpp"
@@ -49,6 +50,30 @@ held_bytes corrected_copy(std::string_view bytes, const stored_array& array) {
   return copy.held();
 }
 
+/// A view has elements under a byte packed.
+stored_tensor packed_from_bytes(std::string name, stored_array array) {
+  array.one_per_byte = false;
+  const dtype type = std::exchange(array.element.type, dtype::u8);
+  stored_tensor tensor = describe(std::move(name), std::move(array));
+  tensor.type = type;
+  tensor.read = [type, read_bytes = tensor.read] {
+    const loaded_tensor wide = read_bytes();
+    const auto* const codes = static_cast<const unsigned char*>(wide.view.data());
+    const int bits = info(type).bits;
+    const std::uint64_t size = packed_bytes(wide.view.shape(), {type}) + 1;
+    const heap_bytes packed(size);
+    std::memset(packed.data(), 0, size);
+    for (std::int64_t index = 0; index < wide.view.size(); ++index) {
+      const unsigned shifted = (codes[index] & ((1U << bits) - 1)) << index * bits % 8;
+      packed.data()[index * bits / 8] |= static_cast<char>(shifted);
+      packed.data()[index * bits / 8 + 1] |= static_cast<char>(shifted >> 8);
+    }
+    const tensor_view values(packed.data(), type, wide.view.shape(), wide.view.strides());
+    return loaded_tensor{values.on(device::host()), packed.held().owner};
+  };
+  return tensor;
+}
+
 }  // namespace
 
 void append_axis(dims& shape, std::uint64_t length) {
@@ -78,6 +103,7 @@ dims column_major_strides(const dims& shape) {
 }
 
 stored_tensor describe(std::string name, stored_array array) {
+  if (array.one_per_byte) return packed_from_bytes(std::move(name), std::move(array));
   const bool empty = checked_count(array.shape) == 0;
   dims strides = array.strides && !empty ? *array.strides : row_major_strides(array.shape);
   if (strides.size() != array.shape.size()) {

@@ -31,6 +31,8 @@ struct stored_array {
   std::optional<std::uint64_t> room;
   bool negated = false;
   bool conjugated = false;
+  /// Elements under a byte have a whole byte each, as in ml_dtypes. Only for an array with no gaps.
+  bool one_per_byte = false;
 };
 
 /// Refuses a length past 2^63, and more than `max_rank` axes.

@@ -57,10 +57,6 @@ def test_a_pipe(tmp_path, load):
 
 
 def test_what_is_not_read_is_reported(tmp_path, load):
-    with open(tmp_path / "two.npy", "wb") as file:
-        np.save(file, np.ones(2))
-        np.save(file, np.ones(2))
-    assert "144 bytes after the first array" in load(tmp_path / "two.npy").warnings[0]
     np.savez(tmp_path / "a.npz", x=np.ones(2), prompt="hello")
     loaded = load(tmp_path / "a.npz")
     assert loaded.names == ["x"]

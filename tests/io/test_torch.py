@@ -77,6 +77,17 @@ def test_tensors_in_objects_and_numpy_arrays(tmp_path, load, assert_same, monkey
     assert_same(load(tmp_path / "x.pt").arrays, {name: x.numpy() for name in names} | {"array": array})
 
 
+@every_container
+def test_ml_dtypes_arrays(tmp_path, load, assert_same, options):
+    names = ["bfloat16", "float8_e4m3fn", "float8_e5m2", "float8_e4m3fnuz", "float6_e2m3fn", "float4_e2m1fn", "int4"]
+    arrays = {name: np.arange(-7, 8).reshape(3, 5).astype(getattr(ml_dtypes, name)) for name in names}
+    arrays |= {f"{name}.T": array.T for name, array in arrays.items()}
+    torch.save(arrays | {"other": np.ones(2, ml_dtypes.float8_e3m4)}, tmp_path / "x.pt", **options)
+    loaded = load(tmp_path / "x.pt")
+    assert_same(loaded.arrays, arrays)
+    assert '"other" (dtype "float8_e3m4" is not supported)' in loaded.warnings[0]
+
+
 def test_an_object_gives_each_of_its_tensors_once(tmp_path, load):
     class Output:
         def __reduce__(self):

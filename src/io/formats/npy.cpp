@@ -1,10 +1,11 @@
 #include "io/formats/npy.hpp"
 
 #include <charconv>
-#include <utility>
 
+#include "io/coverage.hpp"
 #include "io/cursor.hpp"
 #include "io/formats/readers.hpp"
+#include "io/formats/records.hpp"
 #include "io/limits.hpp"
 
 namespace kernelscope::io {
@@ -92,27 +93,31 @@ class header_parser {
   std::string_view rest_;
 };
 
-/// ml_dtypes gives an element under a byte a whole byte, and a view has them packed.
-stored_tensor packed_from_bytes(stored_array array) {
-  const dtype type = std::exchange(array.element.type, dtype::u8);
-  stored_tensor tensor = describe("", array);
-  tensor.type = type;
-  tensor.read = [type, read_bytes = tensor.read] {
-    const loaded_tensor wide = read_bytes();
-    const auto* const codes = static_cast<const unsigned char*>(wide.view.data());
-    const int bits = info(type).bits;
-    const std::uint64_t size = packed_bytes(wide.view.shape(), {type}) + 1;
-    const heap_bytes packed(size);
-    std::memset(packed.data(), 0, size);
-    for (std::int64_t index = 0; index < wide.view.size(); ++index) {
-      const unsigned shifted = (codes[index] & ((1U << bits) - 1)) << index * bits % 8;
-      packed.data()[index * bits / 8] |= static_cast<char>(shifted);
-      packed.data()[index * bits / 8 + 1] |= static_cast<char>(shifted >> 8);
-    }
-    const tensor_view values(packed.data(), type, wide.view.shape(), wide.view.strides());
-    return loaded_tensor{values.on(device::host()), packed.held().owner};
-  };
-  return tensor;
+stored_array parse_npy_header(const source_ptr& file, const load_options& options) {
+  constexpr std::uint64_t longest_preamble = 12;
+  held_bytes held = file->head(longest_preamble);
+  cursor in(held.bytes, "the header");
+  if (in.take(npy_magic.size()) != npy_magic) refuse("it does not start as an npy file does");
+  const int version = in.read<std::uint8_t>();
+  in.take(1);
+  if (version < 1 || version > 3) refuse("npy version {}; expected 1, 2 or 3", version);
+  const std::uint64_t header_bytes = version == 1 ? in.read<std::uint16_t>() : in.read<std::uint32_t>();
+  if (header_bytes > limits::npy_header_bytes) {
+    refuse("a header of {} bytes is too large: the limit is {}", header_bytes, limits::npy_header_bytes);
+  }
+  const std::uint64_t data_start = in.position() + header_bytes;
+  held = file->head(data_start);
+  header_parser header(cursor(held.bytes, "the header", in.position()).take(header_bytes));
+  header.parse();
+
+  stored_array array{file, data_start, parse_numpy_dtype(*header.descr, options.type), *header.shape};
+  if (*header.fortran_order) array.strides = column_major_strides(array.shape);
+  array.one_per_byte = array.element.bits() < 8;
+  return array;
+}
+
+std::uint64_t end_of(const stored_array& array) {
+  return array.offset + packed_bytes(array.shape, array.one_per_byte ? element_type{dtype::u8} : array.element);
 }
 
 std::string_view numpy_code(dtype type) {
@@ -143,35 +148,18 @@ element_type parse_numpy_dtype(std::string_view descr, std::optional<dtype> stat
 
 bool is_npy(std::string_view bytes) { return bytes.starts_with(npy_magic); }
 
-tensor_set read_npy(const source_ptr& file, const load_options& options) {
-  constexpr std::uint64_t longest_preamble = 12;
-  held_bytes held = file->head(longest_preamble);
-  cursor in(held.bytes, "the header");
-  if (in.take(npy_magic.size()) != npy_magic) refuse("it does not start as an npy file does");
-  const int version = in.read<std::uint8_t>();
-  in.take(1);
-  if (version < 1 || version > 3) refuse("npy version {}; expected 1, 2 or 3", version);
-  const std::uint64_t header_bytes = version == 1 ? in.read<std::uint16_t>() : in.read<std::uint32_t>();
-  if (header_bytes > limits::npy_header_bytes) {
-    refuse("a header of {} bytes is too large: the limit is {}", header_bytes, limits::npy_header_bytes);
-  }
-  const std::uint64_t data_start = in.position() + header_bytes;
-  held = file->head(data_start);
-  header_parser header(cursor(held.bytes, "the header", in.position()).take(header_bytes));
-  header.parse();
-
-  stored_array array{file, data_start, parse_numpy_dtype(*header.descr, options.type), *header.shape};
-  if (*header.fortran_order) array.strides = column_major_strides(array.shape);
-  const bool under_a_byte = array.element.bits() < 8;
+tensor_set read_npy_array(const source_ptr& file, const load_options& options) {
+  const stored_array array = parse_npy_header(file, options);
   tensor_set set{.path = file->path(), .format = "npy"};
-  set.tensors.push_back(under_a_byte ? packed_from_bytes(array) : describe("", array));
-  const std::uint64_t end =
-      data_start + packed_bytes(array.shape, under_a_byte ? element_type{dtype::u8} : array.element);
-  if (end < file->size()) {
-    set.warnings.push_back(
-        formatted("{}: {} bytes after the first array were not read", printable(set.path), file->size() - end));
-  }
+  set.tensors.push_back(describe("", array));
+  report_unread(set, set.path, file->size() - end_of(array));
   return set;
+}
+
+tensor_set read_npy(const source_ptr& file, const load_options& options) {
+  // Whatever the user states, an element of unstated dtype takes one byte.
+  const auto length_of = [](const source_ptr& rest) { return end_of(parse_npy_header(rest, {dtype::u8})); };
+  return read_records(split_records(file, is_npy, length_of), options, read_npy_array);
 }
 
 bool fits_npy(dtype type) { return !numpy_code(type).empty(); }

@@ -1,17 +1,20 @@
+#include "io/coverage.hpp"
+#include "io/formats/npy.hpp"
 #include "io/formats/readers.hpp"
+#include "io/formats/records.hpp"
 #include "io/formats/zip.hpp"
 #include "io/omissions.hpp"
 #include "io/order.hpp"
 
 namespace kernelscope::io {
+namespace {
 
-bool is_npz(std::string_view bytes) { return is_zip(bytes); }
-
-tensor_set read_npz(const source_ptr& file, const load_options& options) {
+tensor_set read_npz_archive(const source_ptr& file, const load_options& options) {
   constexpr std::string_view extension = ".npy";
   tensor_set set{.path = file->path(), .format = "npz"};
   omissions left_out;
-  for (const zip_member& member : read_zip(file, stored_checksums::verify)) {
+  const zip_archive archive = read_zip(file, stored_checksums::verify);
+  for (const zip_member& member : archive.members) {
     // Another zip program may have put PyTorch's members in another order.
     if (member.name.ends_with("/data.pkl")) return read_torch_zip(file, options);
     if (!member.name.ends_with(extension) || member.name.starts_with("__MACOSX/")) {
@@ -20,7 +23,7 @@ tensor_set read_npz(const source_ptr& file, const load_options& options) {
     }
     within("member", member.name, [&] {
       try {
-        tensor_set array = read_npy(member.content, options);
+        tensor_set array = read_npy_array(member.content, options);
         array.tensors[0].name = member.name.substr(0, member.name.size() - extension.size());
         set.tensors.push_back(std::move(array.tensors[0]));
         set.warnings.insert(set.warnings.end(), array.warnings.begin(), array.warnings.end());
@@ -30,9 +33,18 @@ tensor_set read_npz(const source_ptr& file, const load_options& options) {
     });
   }
   left_out.report(set, "member");
+  report_unread(set, set.path, archive.unread_bytes);
   refuse_repeated_names(set);
   keep_stored_order(set);
   return set;
+}
+
+}  // namespace
+
+bool is_npz(std::string_view bytes) { return is_zip(bytes); }
+
+tensor_set read_npz(const source_ptr& file, const load_options& options) {
+  return read_records(split_archives(file), options, read_npz_archive);
 }
 
 }  // namespace kernelscope::io

@@ -234,6 +234,19 @@ const pickled* pickled::find(std::string_view key) const {
   return nullptr;
 }
 
+const pickled* find_attribute(const pickled* state, std::string_view name) {
+  if (state == nullptr) return nullptr;
+  if (state->is != kind::sequence || state->items.size() != 2) return state->find(name);
+  const pickled* const found = state->items[0]->find(name);
+  return found != nullptr ? found : state->items[1]->find(name);
+}
+
+const pickled& pickled::attribute(std::string_view name) const {
+  const pickled* const found = find_attribute(state, name);
+  if (found == nullptr) refuse("damaged: expected an object with the attribute {}", name);
+  return *found;
+}
+
 std::string pickled::global_name() const {
   // No real name is longer, and a long one that is used often would cost the product of the two.
   constexpr std::size_t longest = 200;

@@ -42,9 +42,14 @@ struct pickled {
 
   /// Of a dict with string keys; null if absent.
   const pickled* find(std::string_view key) const;
+  /// Of an object. Refuses one that lacks it.
+  const pickled& attribute(std::string_view name) const;
   /// "module.name" of a global, or of the global that a call calls; otherwise empty.
   std::string global_name() const;
 };
+
+/// In an object's state, which is a dict, or one of its attributes and one of its slots. Null if either is absent.
+const pickled* find_attribute(const pickled* state, std::string_view name);
 
 class pickle {
  public:

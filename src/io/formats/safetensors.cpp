@@ -4,11 +4,14 @@
 #include <cstring>
 #include <tuple>
 
+#include "io/coverage.hpp"
 #include "io/formats/readers.hpp"
 #include "io/json.hpp"
 #include "io/limits.hpp"
 #include "io/order.hpp"
+#include "io/path.hpp"
 #include "io/refusal.hpp"
+#include "io/shards.hpp"
 #include "io/stored_array.hpp"
 
 namespace kernelscope::io {
@@ -112,8 +115,26 @@ void check_coverage(std::vector<header_entry> entries, std::uint64_t present, te
     covered += entry.offsets[1] - entry.offsets[0];
     previous = &entry;
   }
-  if (covered != present) {
-    set.warnings.push_back(formatted("{}: {} bytes belong to no tensor", printable(set.path), present - covered));
+  report_unread(set, set.path, present - covered);
+}
+
+/// PyTorch's distributed checkpoints state where each tensor starts in its whole, but not the whole's shape. They say
+/// so of whole tensors too, so only the file's name tells a first shard from one of those.
+void mark_shards(tensor_set& set) {
+  const auto stated = set.attributes.extract("DCP_SHARDING_INFO");
+  if (!stated) return;
+  std::map<std::string, dims> starts;
+  visit_json(stated.mapped(), [&](json_path path, const json_value& value) {
+    if (path.size() < 2 || path[1] != "saved_offsets") return;
+    dims& start = starts[path[0]];
+    if (path.size() == 3) append_axis(start, value.number);
+  });
+  const bool is_of_a_rank = file_name(set.path).starts_with("shard-");
+  for (stored_tensor& tensor : set.tensors) {
+    const auto start = starts.find(tensor.name);
+    if (start == starts.end()) continue;
+    const bool is_further_in = std::ranges::any_of(start->second, [](std::int64_t index) { return index > 0; });
+    if (is_of_a_rank || is_further_in) mark_shard(tensor, {.start = start->second});
   }
 }
 
@@ -147,6 +168,7 @@ tensor_set read_safetensors(const source_ptr& file, const load_options&) {
   }
   check_coverage(std::move(entries), file->size() - data_start, set);
   refuse_repeated_names(set);
+  mark_shards(set);
   if (const auto order = set.attributes.extract(order_key)) {
     sort_as_listed(set, within(order_key, [&] { return parse_json_strings(order.mapped()); }));
   } else {

@@ -1,6 +1,10 @@
+#include <algorithm>
 #include <unordered_set>
 
+#include "io/coverage.hpp"
 #include "io/formats/readers.hpp"
+#include "io/formats/records.hpp"
+#include "io/formats/torch_shards.hpp"
 #include "io/formats/torch_tensor.hpp"
 #include "io/formats/zip.hpp"
 #include "io/limits.hpp"
@@ -30,6 +34,7 @@ class tensor_finder {
       throw no_tensors(formatted("it holds no tensors; its pickle calls {}, and kernelscope never runs a pickle",
                                  quoted_excerpt(foreign_)));
     }
+    report_unread_storages();
     number_repeated_names(set_);
     keep_stored_order(set_);
     return std::move(set_);
@@ -53,20 +58,54 @@ class tensor_finder {
   }
 
   bool take_tensor(const pickled& value) {
-    const bool taken = (only_unnamed_ && named_.contains(&value)) || within("tensor", name_, [&] {
-                         try {
-                           std::optional<stored_array> array = as_array(value, archive_);
-                           if (array) set_.tensors.push_back(describe(name_, std::move(*array)));
-                           return array.has_value();
-                         } catch (const no_tensors& unreadable) {
-                           left_out_.add(name_, unreadable.cause());
-                           return true;
-                         }
-                       });
+    const bool taken =
+        (only_unnamed_ && named_.contains(&value)) || within("tensor", name_, [&] { return add(value); });
     if (!taken) return false;
     ++found_;
     named_.insert(&value);
     return true;
+  }
+
+  /// False if the value is no tensor.
+  bool add(const pickled& value) {
+    try {
+      if (std::optional<stored_array> array = as_array(value, archive_)) {
+        set_.tensors.push_back(describe(name_, std::move(*array)));
+        return true;
+      }
+      std::optional<std::vector<stored_tensor>> shards = as_shards(name_, value, archive_);
+      if (!shards) return false;
+      found_ += shards->size() - 1;
+      std::move(shards->begin(), shards->end(), std::back_inserter(set_.tensors));
+    } catch (const no_tensors& unreadable) {
+      left_out_.add(name_, unreadable.cause());
+    }
+    pass_over(value);
+    return true;
+  }
+
+  /// Accounts for the storages of a tensor that was left out, and for those of a shard's mesh of ranks.
+  void pass_over(const pickled& tensor) {
+    for (std::vector<const pickled*> open{&tensor}; !open.empty();) {
+      const pickled* const value = open.back();
+      open.pop_back();
+      if (value == nullptr || !passed_.insert(value).second) continue;
+      if (is_storage(*value)) {
+        const auto found = archive_.storages.find(value->arguments->at(2).text);
+        if (found != archive_.storages.end()) found->second.is_accounted_for = true;
+      }
+      open.insert(open.end(), value->items.begin(), value->items.end());
+      open.insert(open.end(), {value->arguments, value->state});
+    }
+  }
+
+  void report_unread_storages() {
+    std::int64_t bytes = 0;
+    for (const auto& [key, storage] : archive_.storages) bytes += storage.is_accounted_for ? 0 : storage.size;
+    if (bytes == 0) return;
+    set_.warnings.push_back(
+        formatted("{}: left out {} of values with no name, such as a tensor's own attributes or a dict's keys",
+                  printable(set_.path), counted(bytes, "byte")));
   }
 
   void visit_items(const pickled& container, int depth) {
@@ -126,17 +165,19 @@ class tensor_finder {
   std::uint64_t steps_ = 0, found_ = 0;
   tensor_set set_{.path = archive_.path, .format = "torch"};
   std::string name_, foreign_;
-  std::unordered_set<const pickled*> closed_, named_;
+  std::unordered_set<const pickled*> closed_, named_, passed_;
   bool only_unnamed_ = false;
   omissions left_out_;
 };
 
-}  // namespace
+/// Versions and settings, and the program of a TorchScript module. Its constants/ are tensors.
+bool is_bookkeeping(std::string_view member) {
+  return member.starts_with('.') || member.starts_with("code/") || member == "version" || member == "byteorder" ||
+         member == "data.pkl" || member == "constants.pkl";
+}
 
-bool is_torch_zip(std::string_view bytes) { return first_member_name(bytes).ends_with(pickle_member); }
-
-tensor_set read_torch_zip(const source_ptr& file, const load_options& options) {
-  const std::vector<zip_member> members = read_zip(file, stored_checksums::ignore);
+tensor_set read_torch_archive(const source_ptr& file, const load_options& options) {
+  const auto [members, unread_bytes] = read_zip(file, stored_checksums::ignore);
   const zip_member* main = nullptr;
   for (const zip_member& member : members) {
     if (member.name.ends_with(pickle_member) && (main == nullptr || member.name.size() < main->name.size()))
@@ -146,16 +187,74 @@ tensor_set read_torch_zip(const source_ptr& file, const load_options& options) {
   const std::string folder = main->name.substr(0, main->name.rfind('/') + 1), data_folder = folder + "data/";
 
   torch_archive archive{.path = file->path(), .stated_type = options.type};
+  omissions left_out;
   for (const auto& [name, content] : members) {
     if (name.starts_with(data_folder)) {
       archive.storages[std::string_view(name).substr(data_folder.size())] = {content, 0, content->size()};
     } else if (name == folder + "byteorder") {
       archive.big_endian = content->head(3).bytes.starts_with("big");
+    } else if (!name.starts_with(folder) || !is_bookkeeping(std::string_view(name).substr(folder.size()))) {
+      left_out.add(name, "no part of the saved object");
     }
   }
   const held_bytes held = main->content->hold();
   cursor in(held.bytes, "the pickle");
-  return tensor_finder(archive, held.bytes.size()).find(pickle(in).root());
+  tensor_set set = tensor_finder(archive, held.bytes.size()).find(pickle(in).root());
+  left_out.report(set, "member");
+  report_unread(set, set.path, unread_bytes + in.remaining());
+  return set;
+}
+
+/// Five pickles: the magic number, a version, the machine, the object, and the storages' keys. Then each storage in
+/// that order, after its length in elements. The data is little-endian on every machine.
+class legacy_record {
+ public:
+  explicit legacy_record(const source_ptr& file)
+      : held_(file->hold()),
+        in_(held_.bytes, "the pickle"),
+        magic_(in_),
+        version_(in_),
+        machine_(in_),
+        object_(in_),
+        keys_(in_),
+        archive_{.path = file->path()} {
+    std::unordered_map<std::string_view, const pickled*> ids;
+    for (const pickled& value : object_.values()) {
+      if (is_storage(value)) ids.emplace(value.arguments->at(2).as_string(), value.arguments);
+    }
+    cursor data(held_.bytes, "a storage", in_.position());
+    for (const pickled* const key : keys_.root().items) {
+      const auto id = ids.find(key->as_string());
+      if (id == ids.end()) refuse("damaged: nothing refers to storage {}", quoted_excerpt(key->text));
+      const std::uint64_t size = data.take(data.read<std::uint64_t>(), storage_element_bytes(*id->second)).size();
+      archive_.storages[key->text] = {file, data.position() - size, size};
+    }
+    length_ = data.position();
+  }
+
+  std::uint64_t length() const { return length_; }
+
+  tensor_set read(const load_options& options) {
+    archive_.stated_type = options.type;
+    tensor_set set = tensor_finder(archive_, in_.position()).find(object_.root());
+    report_unread(set, set.path, held_.bytes.size() - length_);
+    return set;
+  }
+
+ private:
+  const held_bytes held_;
+  cursor in_;
+  const pickle magic_, version_, machine_, object_, keys_;
+  torch_archive archive_;
+  std::uint64_t length_ = 0;
+};
+
+}  // namespace
+
+bool is_torch_zip(std::string_view bytes) { return first_member_name(bytes).ends_with(pickle_member); }
+
+tensor_set read_torch_zip(const source_ptr& file, const load_options& options) {
+  return read_records(split_archives(file), options, read_torch_archive);
 }
 
 bool is_torch_legacy(std::string_view bytes) {
@@ -165,27 +264,12 @@ bool is_torch_legacy(std::string_view bytes) {
          bytes.starts_with(legacy_magic_as_text);
 }
 
-/// Five pickles: the magic number, a version, the machine, the object, and the storages' keys. Then each storage in
-/// that order, after its length in elements. The data is little-endian on every machine.
 tensor_set read_torch_legacy(const source_ptr& file, const load_options& options) {
-  const held_bytes held = file->hold();
-  cursor in(held.bytes, "the pickle");
-  const pickle magic(in), version(in), machine(in), object(in), keys(in);
-  const std::uint64_t pickle_bytes = in.position();
-
-  std::unordered_map<std::string_view, const pickled*> ids;
-  for (const pickled& value : object.values()) {
-    if (is_storage(value)) ids.emplace(value.arguments->at(2).as_string(), value.arguments);
-  }
-  torch_archive archive{.path = file->path(), .stated_type = options.type};
-  cursor data(held.bytes, "a storage", pickle_bytes);
-  for (const pickled* const key : keys.root().items) {
-    const auto id = ids.find(key->as_string());
-    if (id == ids.end()) refuse("damaged: nothing refers to storage {}", quoted_excerpt(key->text));
-    const std::uint64_t size = data.take(data.read<std::uint64_t>(), storage_element_bytes(*id->second)).size();
-    archive.storages[key->text] = {file, data.position() - size, size};
-  }
-  return tensor_finder(archive, pickle_bytes).find(object.root());
+  const auto length_of = [](const source_ptr& rest) { return legacy_record(rest).length(); };
+  const auto read = [](const source_ptr& record, const load_options& stated) {
+    return legacy_record(record).read(stated);
+  };
+  return read_records(split_records(file, is_torch_legacy, length_of), options, read);
 }
 
 }  // namespace kernelscope::io

@@ -62,26 +62,28 @@ element_type storage_element(const pickled& persistent_id) {
   refuse("unknown storage class {}", quoted_excerpt(name));
 }
 
+no_tensors unsupported(std::string_view type) {
+  return no_tensors(formatted("dtype {} is not supported", quoted_excerpt(type)));
+}
+
+dtype named_dtype(std::string_view name) {
+  try {
+    return parse_dtype(name);
+  } catch (const error&) {
+    throw unsupported(name);
+  }
+}
+
 /// e2m1 stands for a byte that holds two values.
 element_type parse_torch_dtype(std::string_view name) {
   if (name == "float4_e2m1fn_x2") return {dtype::e2m1};
   if (name == "complex32") return {dtype::f16, true};
   if (name == "complex64") return {dtype::f32, true};
   if (name == "complex128") return {dtype::f64, true};
-  try {
-    // PyTorch's int4 and uint4 are placeholders with no layout of their own.
-    if (const dtype type = parse_dtype(name); info(type).bits >= 8) return {type};
-  } catch (const error&) {  // NOLINT(bugprone-empty-catch): reported below
-  }
-  throw no_tensors(formatted("dtype {} is not supported", quoted_excerpt(name)));
-}
-
-dims parse_lengths(const pickled& value) {
-  const pickled& tuple = value.global_name() == "torch.Size" && value.is == kind::call ? value.arguments->at(0) : value;
-  if (tuple.is != kind::sequence) refuse("damaged: expected a tuple of lengths");
-  dims lengths;
-  for (const pickled* const length : tuple.items) append_axis(lengths, length->as_integer());
-  return lengths;
+  const dtype type = named_dtype(name);
+  // PyTorch's int4 and uint4 are placeholders with no layout of their own.
+  if (info(type).bits < 8) throw unsupported(name);
+  return {type};
 }
 
 void skip_elements(stored_array& array, std::int64_t count) {
@@ -97,8 +99,10 @@ stored_array whole_storage(const pickled& reference, const torch_archive& archiv
   const pickled& id = *reference.arguments;
   const auto found = archive.storages.find(id.at(2).as_string());
   if (found == archive.storages.end()) refuse("its storage {} is missing", quoted_excerpt(id.at(2).text));
-  const auto& [from, offset, size] = found->second;
-  stored_array array{.from = from, .offset = offset, .element = storage_element(id), .room = size};
+  const torch_storage& storage = found->second;
+  storage.is_accounted_for = true;
+  stored_array array{storage.from, storage.offset, storage_element(id)};
+  array.room = storage.size;
   array.element.big_endian = archive.big_endian;
   const bool is_view = id.items.size() > 5 && id.at(5).is == kind::sequence;
   if (is_view) skip_elements(array, id.at(5).at(1).as_integer());
@@ -157,13 +161,19 @@ source_ptr copy_bytes(const pickled& value, const std::string& path) {
   return in_memory(path, {*bytes, bytes});
 }
 
+/// A dtype is pickled as its code, or as its class if it is one that ml_dtypes adds. Its state has the byte order.
+element_type numpy_element(const pickled& type, std::optional<dtype> stated) {
+  if (type.is != kind::call || type.state == nullptr) refuse("damaged: expected a NumPy dtype");
+  const std::string_view byte_order = type.state->at(1).as_string().substr(0, 1);
+  const pickled& code = type.arguments->at(0);
+  if (code.is != kind::global) return parse_numpy_dtype(formatted("{}{}", byte_order, code.text.substr(0, 16)), stated);
+  return {.type = named_dtype(last_name(code)), .big_endian = byte_order == ">"};
+}
+
 stored_array numpy_array(const pickled& data, const pickled& type, const pickled& shape, bool fortran_order,
                          const torch_archive& archive) {
-  if (type.is != kind::call || type.state == nullptr) refuse("damaged: expected a NumPy dtype");
-  const std::string descr =
-      formatted("{}{}", type.state->at(1).as_string().substr(0, 1), type.arguments->at(0).text.substr(0, 16));
-  stored_array array{.element = parse_numpy_dtype(descr, archive.stated_type), .shape = parse_lengths(shape)};
-  if (array.element.bits() < 8) throw no_tensors("a NumPy array of elements under a byte");
+  stored_array array{.element = numpy_element(type, archive.stated_type), .shape = parse_lengths(shape)};
+  array.one_per_byte = array.element.bits() < 8;
   if (fortran_order) array.strides = column_major_strides(array.shape);
   source_ptr& copy = archive.copies[&data];
   if (!copy) copy = copy_bytes(data, archive.path);
@@ -187,6 +197,10 @@ std::optional<stored_array> from_call(const pickled& callee, const pickled& argu
     const pickled& inner = arguments.at(0);
     if (inner.is == kind::call) return from_call(*inner.callee, *inner.arguments, inner.state, archive, depth + 1);
   }
+  // A JAX array is (function, arguments, state) of a NumPy array.
+  if (name == "jax._src.array._reconstruct_array") {
+    return from_call(arguments.at(0), arguments.at(1), &arguments.at(2), archive, depth + 1);
+  }
   if (name.starts_with("numpy.") && name.ends_with(".multiarray._reconstruct") && state != nullptr) {
     return numpy_array(state->at(4), state->at(2), state->at(1), state->at(3).number != 0, archive);
   }
@@ -202,6 +216,14 @@ std::optional<stored_array> from_call(const pickled& callee, const pickled& argu
 }
 
 }  // namespace
+
+dims parse_lengths(const pickled& value) {
+  const pickled& tuple = value.global_name() == "torch.Size" && value.is == kind::call ? value.arguments->at(0) : value;
+  if (tuple.is != kind::sequence) refuse("damaged: expected a tuple of lengths");
+  dims lengths;
+  for (const pickled* const length : tuple.items) append_axis(lengths, length->as_integer());
+  return lengths;
+}
 
 std::uint64_t storage_element_bytes(const pickled& persistent_id) { return storage_element(persistent_id).bits() / 8; }
 

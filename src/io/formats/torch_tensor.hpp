@@ -14,6 +14,8 @@ struct torch_storage {
   source_ptr from;
   std::uint64_t offset = 0;
   std::uint64_t size = 0;
+  /// Whether a tensor lies in it, or something that was passed over on purpose.
+  mutable bool is_accounted_for = false;
 };
 
 struct torch_archive {
@@ -26,6 +28,9 @@ struct torch_archive {
   /// NumPy's data lies inside the pickle. It is copied once, however often it is referred to.
   mutable std::unordered_map<const pickled*, source_ptr> copies;
 };
+
+/// From a tuple or a torch.Size.
+dims parse_lengths(const pickled& value);
 
 bool is_storage(const pickled& value);
 

@@ -6,7 +6,9 @@
 #include <algorithm>
 #include <mutex>
 
+#include "io/coverage.hpp"
 #include "io/cursor.hpp"
+#include "io/formats/records.hpp"
 #include "io/limits.hpp"
 
 namespace kernelscope::io {
@@ -14,7 +16,11 @@ namespace {
 
 constexpr std::string_view local_mark = "PK\3\4", entry_mark = "PK\1\2", end_mark = "PK\5\6";
 constexpr std::string_view end64_mark = "PK\6\6", locator64_mark = "PK\6\7";
-constexpr std::uint64_t local_bytes = 30, end_bytes = 22, locator64_bytes = 20, longest_comment = 0xFFFF;
+constexpr std::uint64_t local_bytes = 30, end_bytes = 22, end64_bytes = 56, locator64_bytes = 20,
+                        longest_comment = 0xFFFF;
+/// A writer that cannot seek puts a member's checksum and sizes after its data.
+constexpr std::uint64_t longest_descriptor = 24;
+constexpr int encrypted_flag = 1, descriptor_flag = 8;
 /// A 32-bit field with this value is given in the zip64 extra instead.
 constexpr std::uint64_t overflowed = 0xFFFFFFFF;
 constexpr int stored = 0, deflated = 8;
@@ -23,7 +29,8 @@ struct directory_entry {
   std::string name;
   int method = stored;
   std::uint32_t checksum = 0;
-  std::uint64_t size = 0, packed_size = 0, data_start = 0;
+  std::uint64_t size = 0, packed_size = 0, local_start = 0, data_start = 0;
+  bool has_descriptor = false;
 };
 
 /// Fills `out` from the start of the stream.
@@ -80,22 +87,49 @@ class member_source : public source {
   mutable std::weak_ptr<const void> inflated_;
 };
 
-std::string_view find_directory(std::string_view bytes) {
+/// What the records at the end of an archive say.
+struct archive_end {
+  /// The start counts from the archive's origin.
+  std::uint64_t directory_start = 0, directory_size = 0;
+  /// Where these records lie in the bytes that were searched.
+  std::uint64_t start = 0, size = 0;
+};
+
+archive_end find_end(std::string_view bytes) {
   const std::size_t tail = bytes.size() - std::min(bytes.size(), end_bytes + longest_comment);
   const std::size_t found = bytes.substr(tail).rfind(end_mark, bytes.size() - tail - end_bytes);
   if (found == std::string_view::npos) refuse("truncated: the zip directory at its end is missing");
-  const std::uint64_t end = tail + found;
-  cursor in(bytes, "the zip directory", end + 12);
-  std::uint64_t size = in.read<std::uint32_t>(), start = in.read<std::uint32_t>();
-  if (end >= locator64_bytes && bytes.substr(end - locator64_bytes).starts_with(locator64_mark)) {
-    in = cursor(bytes, "the zip directory", end - locator64_bytes + 8);
-    in = cursor(bytes, "the zip directory", in.read<std::uint64_t>());
-    if (in.take(4) != end64_mark) refuse("damaged: the zip64 directory is not where the archive says");
+  const std::uint64_t last = tail + found;
+  archive_end end{.start = last};
+  cursor in(bytes, "the zip directory", last + 12);
+  end.directory_size = in.read<std::uint32_t>();
+  end.directory_start = in.read<std::uint32_t>();
+  const std::uint64_t comment_bytes = in.read<std::uint16_t>();
+  if (last >= locator64_bytes && bytes.substr(last - locator64_bytes).starts_with(locator64_mark)) {
+    // The locator's offset holds only in an archive that starts the file, so the usual place is tried first.
+    const std::uint64_t locator = last - locator64_bytes;
+    const bool is_adjacent = locator >= end64_bytes && bytes.substr(locator - end64_bytes).starts_with(end64_mark);
+    end.start =
+        is_adjacent ? locator - end64_bytes : cursor(bytes, "the zip directory", locator + 8).read<std::uint64_t>();
+    in = cursor(bytes, "the zip directory", end.start);
+    if (end.start > locator || in.take(4) != end64_mark)
+      refuse("damaged: the zip64 directory is not where the archive says");
     in.take(36);
-    size = in.read<std::uint64_t>();
-    start = in.read<std::uint64_t>();
+    end.directory_size = in.read<std::uint64_t>();
+    end.directory_start = in.read<std::uint64_t>();
   }
-  return cursor(bytes, "the zip directory", start).take(size);
+  end.size = last + end_bytes + comment_bytes - end.start;
+  return end;
+}
+
+/// The position that an archive's offsets count from, as the directory just before its end shows. PyTorch counts from
+/// the archive's start, and Python from the file's. That lies before bytes that were cut out of a file, and wraps
+/// around.
+std::uint64_t find_origin(std::string_view bytes, const archive_end& end) {
+  if (end.directory_size > end.start) return 0;
+  const std::uint64_t directory = end.start - end.directory_size;
+  const bool is_there = end.directory_size == 0 || bytes.substr(directory).starts_with(entry_mark);
+  return is_there ? directory - end.directory_start : 0;
 }
 
 void read_zip64_extra(std::string_view extras, std::initializer_list<std::uint64_t*> fields) {
@@ -132,10 +166,10 @@ void check_sizes(const directory_entry& entry) {
   }
 }
 
-directory_entry read_entry(cursor& in, std::string_view bytes) {
+directory_entry read_entry(cursor& in, std::string_view bytes, std::uint64_t origin) {
   if (!in.take(8).starts_with(entry_mark)) refuse("damaged: the zip directory has an entry without its mark");
   directory_entry entry;
-  const bool encrypted = (in.read<std::uint16_t>() & 1) != 0;
+  const int flags = in.read<std::uint16_t>();
   entry.method = in.read<std::uint16_t>();
   in.take(4);
   entry.checksum = in.read<std::uint32_t>();
@@ -144,16 +178,33 @@ directory_entry read_entry(cursor& in, std::string_view bytes) {
   const std::uint64_t name_bytes = in.read<std::uint16_t>(), extra_bytes = in.read<std::uint16_t>(),
                       comment_bytes = in.read<std::uint16_t>();
   in.take(8);
-  std::uint64_t local_start = in.read<std::uint32_t>();
+  entry.local_start = in.read<std::uint32_t>();
   entry.name = in.take(name_bytes);
   within("member", entry.name, [&] {
-    if (encrypted) refuse("it is encrypted");
-    read_zip64_extra(in.take(extra_bytes), {&entry.size, &entry.packed_size, &local_start});
+    if ((flags & encrypted_flag) != 0) refuse("it is encrypted");
+    read_zip64_extra(in.take(extra_bytes), {&entry.size, &entry.packed_size, &entry.local_start});
+    entry.local_start += origin;
     check_sizes(entry);
-    entry.data_start = find_data(bytes, local_start, entry.packed_size);
+    entry.data_start = find_data(bytes, entry.local_start, entry.packed_size);
   });
   in.take(comment_bytes);
+  entry.has_descriptor = (flags & descriptor_flag) != 0;
   return entry;
+}
+
+cursor directory_of(std::string_view bytes, const archive_end& end, std::uint64_t origin) {
+  return {cursor(bytes, "the zip directory", origin + end.directory_start).take(end.directory_size),
+          "the zip directory"};
+}
+
+/// Where the last archive starts; 0 unless another comes before it.
+std::uint64_t find_last_archive(std::string_view bytes) {
+  const archive_end end = find_end(bytes);
+  const std::uint64_t origin = find_origin(bytes, end);
+  if (origin != 0) return origin <= end.start && is_zip(bytes.substr(origin)) ? origin : 0;
+  cursor directory = directory_of(bytes, end, origin);
+  const std::uint64_t start = directory.remaining() == 0 ? end.start : read_entry(directory, bytes, origin).local_start;
+  return start >= end_bytes && bytes.substr(start - end_bytes).starts_with(end_mark) ? start : 0;
 }
 
 }  // namespace
@@ -165,17 +216,38 @@ std::string_view first_member_name(std::string_view bytes) {
   return bytes.substr(local_bytes, cursor(bytes, "a member", local_bytes - 4).read<std::uint16_t>());
 }
 
-std::vector<zip_member> read_zip(const source_ptr& file, stored_checksums checksums) {
+std::vector<source_ptr> split_archives(const source_ptr& file) {
+  const held_bytes held = file->hold();
+  if (!is_zip(held.bytes)) return {file};
+  std::vector<source_ptr> archives;
+  for (std::uint64_t end = file->size(); end > 0;) {
+    const std::uint64_t start = find_last_archive(held.bytes.substr(0, end));
+    archives.push_back(slice(file, start, end - start));
+    end = start;
+  }
+  std::reverse(archives.begin(), archives.end());
+  return archives;
+}
+
+zip_archive read_zip(const source_ptr& file, stored_checksums checksums) {
   const held_bytes held = file->hold();
   if (!is_zip(held.bytes)) refuse("damaged or truncated: it does not start as a zip archive does");
-  std::vector<zip_member> members;
-  for (cursor in(find_directory(held.bytes), "the zip directory"); in.remaining() > 0;) {
-    const directory_entry entry = read_entry(in, held.bytes);
+  const archive_end end = find_end(held.bytes);
+  const std::uint64_t origin = find_origin(held.bytes, end);
+  coverage read;
+  read.add(origin + end.directory_start, end.directory_size);
+  read.add(end.start, end.size);
+  zip_archive archive;
+  for (cursor in = directory_of(held.bytes, end, origin); in.remaining() > 0;) {
+    const directory_entry entry = read_entry(in, held.bytes, origin);
+    read.add(entry.local_start, entry.data_start - entry.local_start);
+    read.add(entry.data_start, entry.packed_size + (entry.has_descriptor ? longest_descriptor : 0));
     if (entry.name.ends_with('/')) continue;
     const bool verify = checksums == stored_checksums::verify || entry.method == deflated;
-    members.push_back({entry.name, std::make_shared<member_source>(file, entry, verify)});
+    archive.members.push_back({entry.name, std::make_shared<member_source>(file, entry, verify)});
   }
-  return members;
+  archive.unread_bytes = read.unread_bytes(file->size());
+  return archive;
 }
 
 }  // namespace kernelscope::io

@@ -3,11 +3,14 @@
 #include <algorithm>
 #include <array>
 
+#include "io/dumps/layout.hpp"
 #include "io/dumps/trace_folder.hpp"
 #include "io/formats/readers.hpp"
+#include "io/formats/torch_checkpoint.hpp"
 #include "io/path.hpp"
 #include "io/refusal.hpp"
 #include "io/stored_array.hpp"
+#include "trace/format/trace_format.hpp"
 
 namespace kernelscope::io {
 namespace {
@@ -27,6 +30,10 @@ constexpr reader readers[] = {
     {is_torch_legacy, read_torch_legacy, {}},
     {is_npz, read_npz, {".npz"}},
     {is_gguf, read_gguf, {".gguf"}},
+    {is_torch_checkpoint, read_torch_checkpoint, {}},
+    {is_onnx_model, read_onnx_model, {".onnx"}},
+    {is_onnx_tensor, read_onnx_tensor, {".pb"}},
+    {is_polygraphy, read_polygraphy, {}},
     {is_shard_index, read_shard_index, {}},
     {is_text, read_text, {".csv", ".tsv", ".txt"}},
 };
@@ -87,7 +94,15 @@ tensor_set choose_and_read(const source_ptr& file, const load_options& options) 
 tensor_set read_file(const source_ptr& file, const load_options& options) {
   tensor_set set = choose_and_read(file, options);
   if (set.format == "safetensors" && set.attributes.contains(trace_metadata::format)) apply_trace_metadata(set);
-  if (set.tensors.empty()) throw no_tensors("empty: it holds no tensors");
+  if (set.tensors.empty() && !(set.format == "gguf" && find_part(without_extension(file->path())))) {
+    throw no_tensors("empty: it holds no tensors");
+  }
+  if (file->path().ends_with(checkpoint_data_extension)) {
+    set.attributes[trace_key::incomplete] = "true";
+    set.warnings.push_back(formatted(
+        "{}: these are unnamed chunks of a distributed checkpoint; name a folder that has its hidden file {} too",
+        printable(set.path), checkpoint_metadata));
+  }
   if (set.tensors.size() == 1) set.ordered = true;
   return set;
 }

@@ -20,8 +20,9 @@ inline std::string_view extension_of(std::string_view path) {
 
 /// Only an extension that tensor files are known to have comes off: "layers.3.attn" is all name.
 inline std::string_view without_extension(std::string_view path) {
-  for (const std::string_view known : {".safetensors", ".npy", ".npz", ".pt", ".pth", ".ckpt", ".gguf", ".bin", ".raw",
-                                       ".dat", ".txt", ".csv", ".tsv", ".TXT", ".CSV", ".index.json"}) {
+  for (const std::string_view known :
+       {".safetensors", ".npy", ".npz", ".pt", ".pth", ".ckpt", ".gguf", ".bin", ".raw", ".dat", ".txt", ".csv", ".tsv",
+        ".TXT", ".CSV", ".index.json", ".json", ".onnx", ".pb"}) {
     if (path.ends_with(known) && file_name(path) != known) return path.substr(0, path.size() - known.size());
   }
   return path;

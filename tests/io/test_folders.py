@@ -84,6 +84,29 @@ def test_shards(tmp_path, put, load, refusal):
 
 
 @pytest.mark.parametrize(
+    ("index", "shard"),
+    [
+        ("pytorch_model.bin.index.json", "pytorch_model-00001-of-00001.bin"),
+        ("model.safetensors.index.json", "model-00001-of-00001.safetensors"),
+        ("tf_model.h5.index.json", "tf_model-00001-of-00001.h5"),
+    ],
+)
+def test_a_leftover_index_does_not_hide_the_weights(tmp_path, put, load, refusal, index, shard):
+    put(index, json.dumps({"weight_map": {"w": shard}}))
+    assert shard in refusal(tmp_path)
+    put("model.safetensors", ["w"])
+    loaded = load(tmp_path)
+    assert loaded.names == ["w"]
+    assert f'left out 1 file: "{index}"' in loaded.warnings[0]
+
+
+def test_an_index_that_lacks_some_of_its_shards_is_not_left_over(tmp_path, put, refusal):
+    put("model.safetensors.index.json", json.dumps({"weight_map": {"a": "a.safetensors", "b": "b.safetensors"}}))
+    put("a.safetensors", ["a"])
+    assert 'shard "b.safetensors": cannot open' in refusal(tmp_path)
+
+
+@pytest.mark.parametrize(
     ("pattern", "name"),
     [
         ("rank{}/x.npy", "x"),

@@ -1,9 +1,15 @@
+import ctypes
+import os
+import struct
+from pathlib import Path
+
 import gguf
 import numpy as np
 import pytest
 
 Type = gguf.GGMLQuantizationType
 QUANTS = "Q4_0 Q4_1 Q5_0 Q5_1 Q8_0 Q2_K Q3_K Q4_K Q5_K Q6_K IQ4_NL IQ4_XS TQ1_0 TQ2_0 MXFP4 NVFP4".split()  # noqa: SIM905
+QUANTS += ["IQ1_S", "IQ1_M", "IQ2_XXS", "IQ2_XS", "IQ2_S", "IQ3_XXS", "IQ3_S"]
 
 
 def write(path, tensors, **options):
@@ -41,11 +47,70 @@ def test_plain_types_and_metadata(tmp_path, load, assert_same):
     assert loaded.attributes == {"general.architecture": "llama", "shift": "-3"}
 
 
+def write_blocks(path, tensors):
+    """For types that the gguf package lacks. A tensor is its type's number, its count of values and its bytes."""
+    head, data = b"GGUF" + struct.pack("<IQQ", 3, len(tensors), 0), b""
+    for name, (number, count, blocks) in tensors.items():
+        head += struct.pack("<Q", len(name)) + name.encode() + struct.pack("<IQIQ", 1, count, number, len(data))
+        data += blocks + bytes(-len(blocks) % 32)
+    path.write_bytes(head + bytes(-len(head) % 32) + data)
+    return path
+
+
+def test_blocks_of_one_and_two_bits(tmp_path, load):
+    """The lowest bits come first. Q1_0 has the levels -1 and 1, and Q2_0 has -1, 0, 1 and 2."""
+    half = np.float16(0.5).tobytes()
+    tensors = {"one": (41, 128, half + b"\x0b" + bytes(15)), "two": (42, 64, half + b"\xe4" + b"\x55" * 15)}
+    arrays = load(write_blocks(tmp_path / "x.gguf", tensors)).arrays
+    assert arrays["one"].tolist() == [0.5, 0.5, -0.5, 0.5] + [-0.5] * 124
+    assert arrays["two"].tolist() == [-0.5, 0, 0.5, 1] + [0] * 60
+
+
+@pytest.mark.parametrize(("name", "number"), [("q8_1", 9), ("q8_K", 15), ("q1_0", 41), ("q2_0", 42)])
+def test_blocks_that_ggml_made(tmp_path, load, name, number):
+    library = Path(os.environ.get("LLAMA_PREFIX", tmp_path), "lib/libggml-base.so")
+    if not library.exists() or not hasattr(ggml := ctypes.CDLL(str(library)), f"quantize_row_{name}_ref"):
+        pytest.skip(f"LLAMA_PREFIX names no llama.cpp that has {name}")
+    values = np.random.default_rng(0).normal(size=2048).astype("f4")
+    count = ctypes.c_int64(values.size)
+    blocks = ctypes.create_string_buffer(ggml.ggml_row_size(number, count))
+    ggml[f"quantize_row_{name}_ref"](values.ctypes, blocks, count)
+    loaded = load(write_blocks(tmp_path / "x.gguf", {"x": (number, values.size, blocks.raw)}))
+    assert loaded.warnings == []
+    if name == "q8_1":
+        # ggml never decodes it, but Q8_0 has the same codes and scales.
+        name = "q8_0"
+        ggml.quantize_row_q8_0_ref(values.ctypes, blocks, count)
+    ggml[f"dequantize_row_{name}"](blocks, values.ctypes, count)
+    np.testing.assert_array_equal(loaded.arrays["x"], values, strict=True)
+
+
 def test_other_types_are_named(tmp_path, load, refusal):
-    other = {"IQ2_XS": random_blocks("IQ2_XS")}
-    assert "IQ2_XS is not supported" in refusal(write(tmp_path / "x.gguf", other))
-    assert "IQ2_XS is not supported" in load(write(tmp_path / "x.gguf", other | {"x": np.ones(2)})).warnings[0]
+    other = {"new": (99, 32, bytes(40))}
+    assert "type 99 is not supported" in refusal(write_blocks(tmp_path / "x.gguf", other))
+    (warning,) = load(write_blocks(tmp_path / "x.gguf", other | {"x": (0, 1, bytes(4))})).warnings
+    assert '"new" (type 99 is not supported)' in warning
     assert "big-endian" in refusal(write(tmp_path / "x.gguf", {"x": np.ones(2)}, endianess=gguf.GGUFEndian.BIG))
+
+
+def test_blocks_of_another_size_are_not_misread(tmp_path, refusal):
+    """A fork has Q2_0 in blocks of 128 values and 34 bytes, and the gguf package has Q8_1 in 40 bytes."""
+    forked = {"w": (42, 128 * 64, bytes(34 * 64)), "x": (0, 1024, bytes(4096))}
+    assert "the next tensor starts after 2176" in refusal(write_blocks(tmp_path / "x.gguf", forked))
+    assert "larger than ggml's" in refusal(write_blocks(tmp_path / "x.gguf", {"w": (9, 32 * 64, bytes(40 * 64))}))
+
+
+def test_a_first_part_may_hold_only_metadata(tmp_path, load, kernelscope, assert_same):
+    arrays = {f"blk.{number}.ffn_up.weight": np.full((2, 4), number + 1, "f4") for number in range(3)}
+    (split := tmp_path / "split").mkdir()
+    write(split / "m.gguf", arrays, split_max_tensors=2, small_first_shard=True)
+    first = split / "m-00001-of-00003.gguf"
+    assert not gguf.GGUFReader(first).tensors
+    assert_same(load(split).arrays, arrays)
+    assert load(split).warnings == []
+    assert kernelscope("diff", write(tmp_path / "whole.gguf", arrays), first, "--strict").returncode == 0
+    arrays["blk.2.ffn_up.weight"][1] = 0
+    assert kernelscope("diff", write(tmp_path / "whole.gguf", arrays), first).returncode == 1
 
 
 def test_a_split_model(tmp_path, load, refusal, assert_same):

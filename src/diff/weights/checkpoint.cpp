@@ -7,6 +7,7 @@
 #include "core/format.hpp"
 #include "core/text.hpp"
 #include "diff/weights/decoded_weight.hpp"
+#include "io/dumps/candidates.hpp"
 #include "io/dumps/layout.hpp"
 #include "io/dumps/listing.hpp"
 #include "io/path.hpp"
@@ -110,7 +111,8 @@ tensor_set with_all_parts(const std::string& path) {
 std::optional<std::string> main_file(const tensor_set& set) {
   if (set.format != "folder") return std::nullopt;
   const std::string root = set.path + '/';
-  const std::vector<std::string> files = io::list_files(root);
+  io::omissions left_over;
+  const std::vector<std::string> files = io::list_candidates(root, left_over);
   for (const char* name :
        {"model.safetensors.index.json", "model.safetensors", "pytorch_model.bin.index.json", "pytorch_model.bin"}) {
     if (std::ranges::count(files, name) > 0) return root + name;

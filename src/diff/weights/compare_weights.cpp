@@ -12,6 +12,7 @@
 #include "diff/weights/checkpoint.hpp"
 #include "diff/weights/gguf_layout.hpp"
 #include "diff/weights/judge_weights.hpp"
+#include "trace/format/trace_format.hpp"
 
 namespace kernelscope::diagnose::weights {
 namespace {
@@ -288,6 +289,7 @@ diff_report compare_weights(const paired_weights& paired, const diff_options& op
   }
   for (const tensor_set* side : {&paired.reference(), &paired.run()}) {
     report.warnings.insert(report.warnings.end(), side->warnings.begin(), side->warnings.end());
+    report.incomplete |= side->attributes.contains(io::trace_key::incomplete);
   }
   for (std::size_t at = 0; at < judged.size(); ++at) report.tensors.push_back(describe(paired.pairs[at], judged[at]));
   add_faults(paired, judged, options, report);

@@ -4,6 +4,7 @@
 #include <set>
 
 #include "backend/cpu/parallel.hpp"
+#include "io/dumps/candidates.hpp"
 #include "io/dumps/layout.hpp"
 #include "io/dumps/listing.hpp"
 #include "io/dumps/shard_index.hpp"
@@ -11,33 +12,10 @@
 #include "io/omissions.hpp"
 #include "io/order.hpp"
 #include "io/path.hpp"
+#include "trace/format/trace_format.hpp"
 
 namespace kernelscope::io {
 namespace {
-
-/// Nobody expects tensors from these, so leaving them out needs no warning.
-constexpr std::string_view other_extensions[] = {".md", ".json", ".jsonl", ".yaml", ".yml", ".toml",
-                                                 ".py", ".sh",   ".log",   ".html", ".png"};
-
-bool is_index(std::string_view path) { return path.ends_with(".index.json"); }
-
-/// An index stands for its shards.
-std::vector<std::string> list_candidates(const std::string& root) {
-  std::vector<std::string> paths = within(root, [&] { return list_files(root); });
-  std::set<std::string> shards;
-  for (const std::string& path : paths) {
-    if (!is_index(path)) continue;
-    for (const auto& shard : within(root + path, [&] { return parse_shard_index(*open_file(root + path)); })) {
-      shards.insert(std::string(folder_of(path)) + shard.first);
-    }
-  }
-  std::erase_if(paths, [&](const std::string& path) {
-    if (is_index(path)) return false;
-    return shards.contains(path) ||
-           std::count(std::begin(other_extensions), std::end(other_extensions), extension_of(path)) > 0;
-  });
-  return paths;
-}
 
 /// Leaves in `paths` the files that have tensors, and returns what each holds.
 std::vector<tensor_set> read_all(const std::string& root, std::vector<std::string>& paths, const load_options& options,
@@ -55,19 +33,20 @@ std::vector<tensor_set> read_all(const std::string& root, std::vector<std::strin
     });
   });
   for (std::size_t index = 0; index < paths.size(); ++index) {
-    if (!sets[index].tensors.empty()) continue;
+    if (causes[index].empty()) continue;
     left_out.add(paths[index], causes[index]);
     paths[index].clear();
   }
   std::erase(paths, "");
-  std::erase_if(sets, [](const tensor_set& set) { return set.tensors.empty(); });
+  std::erase_if(sets, [](const tensor_set& set) { return set.format.empty(); });
   return sets;
 }
 
 /// Whether each rank has one file, or one set of shards, whose tensors have names. Its own name then adds nothing.
 bool has_one_named_file(const folder_plan& plan, const std::vector<tensor_set>& sets) {
   return plan.format == "folder" && std::all_of(plan.files.begin(), plan.files.end(), [&](const auto& file) {
-           return file.second.name == plan.files[0].second.name && !sets[file.first].tensors[0].name.empty();
+           const std::vector<stored_tensor>& tensors = sets[file.first].tensors;
+           return file.second.name == plan.files[0].second.name && (tensors.empty() || !tensors[0].name.empty());
          });
 }
 
@@ -90,6 +69,7 @@ void add_file(tensor_set& set, tensor_set file, const placement& place, std::str
     tensor.attributes.insert(place.attributes.begin(), place.attributes.end());
     set.tensors.push_back(std::move(tensor));
   }
+  if (file.attributes.contains(trace_key::incomplete)) set.attributes[trace_key::incomplete] = "true";
   std::move(file.warnings.begin(), file.warnings.end(), std::back_inserter(set.warnings));
 }
 
@@ -106,8 +86,8 @@ void shorten_warnings(tensor_set& set) {
 
 tensor_set load_folder(const std::string& path, const load_options& options) {
   const std::string root = path.ends_with('/') ? path : path + '/';
-  std::vector<std::string> paths = list_candidates(root);
   omissions left_out;
+  std::vector<std::string> paths = list_candidates(root, left_out);
   std::vector<tensor_set> sets = read_all(root, paths, options, left_out);
 
   return within(path, [&] {
@@ -118,7 +98,7 @@ tensor_set load_folder(const std::string& path, const load_options& options) {
     bool each_rank_one_ordered_file = true;
     for (const auto& [file, place] : plan.files) {
       each_rank_one_ordered_file &= ranks.insert(place.rank).second && sets[file].ordered;
-      const bool names_given = bare_names || (is_index(paths[file]) && folder_of(paths[file]).empty() &&
+      const bool names_given = bare_names || (is_index_path(paths[file]) && folder_of(paths[file]).empty() &&
                                               paths[file].ends_with(".safetensors.index.json"));
       revise_dumped_file(sets[file]);
       add_file(set, std::move(sets[file]), place, names_given ? "" : std::string_view(place.name));

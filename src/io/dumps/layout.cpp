@@ -12,7 +12,7 @@ namespace {
 
 constexpr std::pair<const char*, placements (*)(dump_folder&)> layouts[] = {
     {"sglang", place_sglang_dumper},  {"sglang", place_sglang_hooks},       {"tensorrt-llm", place_tensorrt_llm},
-    {"flashinfer", place_flashinfer}, {"transformers", place_transformers},
+    {"flashinfer", place_flashinfer}, {"transformers", place_transformers}, {"polygraphy", place_polygraphy},
 };
 
 void refuse_mixed_runs(const placements& placed) {

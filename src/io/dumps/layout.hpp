@@ -53,6 +53,7 @@ placements place_sglang_hooks(dump_folder& folder);
 placements place_tensorrt_llm(dump_folder& folder);
 placements place_flashinfer(dump_folder& folder);
 placements place_transformers(dump_folder& folder);
+placements place_polygraphy(dump_folder& folder);
 /// Any files: each is named after its path, less the extension and a rank.
 placements place_plain(const std::vector<std::string>& paths);
 

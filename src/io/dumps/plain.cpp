@@ -3,6 +3,7 @@
 
 #include "io/dumps/layout.hpp"
 #include "io/dumps/scanner.hpp"
+#include "io/formats/torch_checkpoint.hpp"
 #include "io/refusal.hpp"
 
 namespace kernelscope::io {
@@ -43,9 +44,25 @@ std::string without(std::string_view path, const rank_mark& mark) {
   return rest.erase(take_following ? mark.begin : mark.begin - 1, mark.end - mark.begin + 1);
 }
 
+/// The files of PyTorch's distributed checkpoints, whose own names are no part of their tensors'. Ranks that do not
+/// coordinate write __0.metadata and so on, and shards in Hugging Face's format are shard-00001-model-00001-of-00002.
+std::optional<placement> place_checkpoint_file(std::string_view path) {
+  const std::string folder(parent_of(path));
+  name_scanner name(without_extension(file_name(path)));
+  if (name.rest() == checkpoint_metadata) return placement{folder};
+  if (const std::optional<int> rank = name.number_after("__")) {
+    return name.rest() == checkpoint_metadata ? std::optional(placement{folder, rank}) : std::nullopt;
+  }
+  const std::optional<int> shard = name.number_after("shard-");
+  if (shard > 0 && name.rest().starts_with("-model-") && find_part(name.rest())) return placement{folder, *shard - 1};
+  return {};
+}
+
 void refuse_missing_parts(const std::vector<std::string>& paths) {
   std::map<std::pair<std::string_view, int>, std::set<int>> present;
   for (const std::string& path : paths) {
+    // A rank writes only the parts that it has shards of.
+    if (place_checkpoint_file(path)) continue;
     if (const auto mark = find_part(without_extension(path))) present[{mark->whole, mark->parts}].insert(mark->part);
   }
   for (const auto& [name, parts] : present) {
@@ -79,6 +96,10 @@ placements place_plain(const std::vector<std::string>& paths) {
   std::map<std::pair<std::optional<int>, std::string>, std::set<std::string_view>> extensions;
   for (std::size_t index = 0; index < paths.size(); ++index) {
     const std::string_view stem = without_extension(paths[index]);
+    if (std::optional<placement> of_checkpoint = place_checkpoint_file(paths[index])) {
+      placed.push_back(std::move(of_checkpoint));
+      continue;
+    }
     placement file{std::string(stem)};
     if (marks[index] && (marks[index]->whole || all_ranked)) file = {without(stem, *marks[index]), marks[index]->rank};
     if (const auto mark = find_part(file.name)) file.name = std::string(mark->whole);

@@ -6,7 +6,8 @@
 #include "kernelscope/load.hpp"
 
 // A format is one file with these two functions, and one row in file.cpp. A reader leaves the name of a lone, unnamed
-// tensor empty, and refuses (refusal.hpp) without naming the file.
+// tensor empty, and refuses (refusal.hpp) without naming the file. It reports the bytes that it did not account for
+// (coverage.hpp).
 
 namespace kernelscope::io {
 
@@ -28,6 +29,20 @@ tensor_set read_torch_zip(const source_ptr& file, const load_options& options);
 
 bool is_torch_legacy(std::string_view bytes);
 tensor_set read_torch_legacy(const source_ptr& file, const load_options& options);
+
+/// The metadata of a distributed checkpoint.
+bool is_torch_checkpoint(std::string_view bytes);
+tensor_set read_torch_checkpoint(const source_ptr& file, const load_options& options);
+
+bool is_onnx_model(std::string_view bytes);
+tensor_set read_onnx_model(const source_ptr& file, const load_options& options);
+
+/// A TensorProto, or a sequence of them.
+bool is_onnx_tensor(std::string_view bytes);
+tensor_set read_onnx_tensor(const source_ptr& file, const load_options& options);
+
+bool is_polygraphy(std::string_view bytes);
+tensor_set read_polygraphy(const source_ptr& file, const load_options& options);
 
 bool is_gguf(std::string_view bytes);
 tensor_set read_gguf(const source_ptr& file, const load_options& options);

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cstdio>
 #include <cstdlib>
+#include <span>
 #include <string_view>
 
 #include "core/layout.hpp"
@@ -11,15 +12,18 @@
 #include "io/dumps/shard_index.hpp"
 #include "io/dumps/trace_folder.hpp"
 #include "io/file.hpp"
+#include "io/formats/polygraphy.hpp"
 #include "io/formats/readers.hpp"
+#include "io/shards.hpp"
 #include "kernelscope/error.hpp"
 
 namespace {
 
 using namespace kernelscope;
 
-/// A folder that cannot exist, so that an index finds no file of this machine.
-constexpr char input_path[] = "/dev/null/input";
+/// In a folder that cannot exist, so that an index finds no file of this machine. `--data=FOLDER` names one with the
+/// data files of the seeds instead.
+std::string input_path = "/dev/null/input";
 
 void require(bool holds) {
   if (!holds) std::abort();
@@ -49,7 +53,10 @@ load_options options_for(std::uint64_t size) {
 
 template <tensor_set (*Read)(const io::source_ptr&, const load_options&)>
 void fuzz_reader(const io::source_ptr& file) {
-  touch(Read(file, options_for(file->size())));
+  tensor_set set = Read(file, options_for(file->size()));
+  io::join_shards(set);
+  io::warn_of_runners(set);
+  touch(set);
 }
 
 tensor_set read_trace_file(const io::source_ptr& file, const load_options& options) {
@@ -79,6 +86,10 @@ constexpr std::pair<std::string_view, void (*)(const io::source_ptr&)> targets[]
     {"npy", fuzz_reader<io::read_npy>},
     {"zip", fuzz_reader<io::read_npz>},
     {"pickle", fuzz_reader<io::read_torch_legacy>},
+    {"checkpoint", fuzz_reader<io::read_torch_checkpoint>},
+    {"onnx_model", fuzz_reader<io::read_onnx_model>},
+    {"onnx_tensor", fuzz_reader<io::read_onnx_tensor>},
+    {"polygraphy", fuzz_reader<io::read_polygraphy>},
     {"gguf", fuzz_reader<io::read_gguf>},
     {"text", fuzz_reader<io::read_text>},
     {"folder", fuzz_folder},
@@ -94,6 +105,10 @@ extern "C" int LLVMFuzzerInitialize(const int* count, char*** arguments) {
   for (const auto& [name, target] : targets) {
     const std::string flag = "--target=" + std::string(name);
     if (std::find(*arguments, *arguments + *count, flag) != *arguments + *count) chosen = target;
+  }
+  constexpr std::string_view data_flag = "--data=";
+  for (const std::string_view argument : std::span(*arguments, *count)) {
+    if (argument.starts_with(data_flag)) input_path = std::string(argument.substr(data_flag.size())) + "/input";
   }
   if (chosen != nullptr) return 0;
   std::fputs("expected --target=NAME, with a name from fuzz_readers.cpp\n", stderr);

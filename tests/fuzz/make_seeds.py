@@ -3,7 +3,9 @@
 import argparse
 import io
 import json
+import pickle
 import sys
+import warnings
 import zipfile
 from collections import defaultdict
 from collections.abc import Callable, Iterator
@@ -14,8 +16,16 @@ from unittest import mock
 import gguf
 import ml_dtypes
 import numpy as np
+import onnx
 import safetensors.torch
 import torch
+import torch.distributed.checkpoint as dcp
+from polygraphy.comparator import RunResults
+from polygraphy.json import to_json
+from torch.distributed.checkpoint.filesystem import SerializationFormat
+from torch.distributed.device_mesh import init_device_mesh
+from torch.distributed.tensor import DTensor, Shard
+from torch.testing._internal.distributed.fake_pg import FakeStore
 
 QUANTS = [kind.name for kind, (values, _) in gguf.GGML_QUANT_SIZES.items() if values > 1]
 TEXTS = [
@@ -45,6 +55,8 @@ FOLDERS = [
     ["rank0/1.A-2.B-input.x.pt", "rank0/1.A-2.B-output.x.pt", "rank0/1.A-2.B-output.1.pt"],
     ["20260101_120000_123_pid7_f_call0001/inputs.pt", "2_1_3_pid8_f_call2/graph_flushes/flush_0001/outputs.pt"],
     ["rank0/x.npy", "x_rank-1.pt", "m-00001-of-00001.gguf", "m.safetensors.index.json", "x.bin", "x.txt"],
+    ["a/.metadata", "b/__1.metadata", "shard-00001-model-00001-of-00002.safetensors"],
+    ["0000000000.json", "0000000001.json"],
 ]
 
 
@@ -82,6 +94,54 @@ def gguf_file(folder: Path, name: str) -> bytes:
     return data
 
 
+def shards() -> list[Any]:
+    """What each of two ranks holds of one DTensor."""
+    held = []
+    for rank in range(2):
+        torch.distributed.init_process_group("fake", store=FakeStore(), rank=rank, world_size=2)
+        held.append({"w": DTensor.from_local(torch.ones(2, 3), init_device_mesh("cpu", (2,)), [Shard(1)])})
+        torch.distributed.destroy_process_group()
+    return held
+
+
+def save_checkpoints(folder: Path) -> None:
+    """Their data files lie among the seeds, where the target looks for them."""
+    warnings.filterwarnings("ignore", "torch.distributed is disabled")
+    state = {"a": {"w": torch.ones(2, 3), "b": torch.tensor(1)}, "array": np.ones(2)}
+    for form in SerializationFormat:
+        writer = dcp.FileSystemWriter(folder / form.value, serialization_format=form)
+        dcp.save(state, storage_writer=writer, no_dist=True)
+        metadata = dcp.FileSystemReader(folder / form.value).read_metadata()
+        for stored in metadata.storage_data.values():
+            stored.relative_path = f"{form.value}/{stored.relative_path}"
+        (folder / f"{form.value}.metadata").write_bytes(pickle.dumps(metadata))
+
+
+def onnx_tensors() -> list[onnx.TensorProto]:
+    """The last has its values in the first seed."""
+    kinds = ["FLOAT", "COMPLEX128", "INT64", "BFLOAT16", "INT4", "FLOAT6E2M3"]
+    tensors = [onnx.helper.make_tensor(k, onnx.TensorProto.DataType.Value(k), [1, 3], [1, 2, 3]) for k in kinds]
+    external = onnx.numpy_helper.from_array(np.ones(2, "f2"), "external")
+    onnx.external_data_helper.set_external_data(external, "0", offset=2, length=4)
+    external.ClearField("raw_data")
+    return [*tensors, onnx.numpy_helper.from_array(np.ones((2, 1), "i2"), "raw"), external]
+
+
+def onnx_model(tensor: onnx.TensorProto) -> onnx.ModelProto:
+    constant = onnx.helper.make_node("Constant", [], ["c"], value=tensor)
+    branch = onnx.helper.make_graph([constant], "branch", [], [])
+    node = onnx.helper.make_node("If", [tensor.name], ["y"], then_branch=branch)
+    function = onnx.helper.make_function("own", "f", [], [], [constant], [])
+    return onnx.helper.make_model(onnx.helper.make_graph([node], "g", [], [], [tensor]), functions=[function])
+
+
+def polygraphy_files() -> list[str]:
+    results = RunResults()
+    results.add([{"y": np.ones(2)}] * 2, runner_name="onnxrt-runner-N0-01/01/26-12:00:00")
+    results.add([{"y": torch.ones(2)}], runner_name="custom")
+    return [to_json(results), to_json([{"x": np.ones(3, "u1")}])]
+
+
 def main(out: Path) -> None:
     out.mkdir(parents=True)
     seeds = defaultdict(list)
@@ -107,6 +167,23 @@ def main(out: Path) -> None:
                 torch.save(content, buffer := io.BytesIO(), **options)
                 seeds[target].append(buffer.getvalue())
 
+    for target, zipped in (("zip", True), ("pickle", False)):
+        buffer = io.BytesIO()
+        for content in shards():
+            torch.save(content, buffer, _use_new_zipfile_serialization=zipped)
+        seeds[target].append(buffer.getvalue())
+    seeds["npy"].append(written(np.save, x) * 2)
+    np.savez(buffer := io.BytesIO(), a=x)
+    np.savez(buffer, a=x)
+    seeds["zip"].append(buffer.getvalue())
+    offsets = {"DCP_SHARDING_INFO": '{"a": {"saved_offsets": [2, 0]}}'}
+    seeds["safetensors"].append(safetensors.torch.save({"a": torch.ones(2, 1)}, offsets))
+
+    save_checkpoints(out / "checkpoint")
+    messages = [*onnx_tensors(), onnx.numpy_helper.from_list([x, x])]
+    seeds["onnx_tensor"] = [message.SerializeToString() for message in messages]
+    seeds["onnx_model"] = [onnx_model(tensor).SerializeToString() for tensor in onnx_tensors()]
+    seeds["polygraphy"] = [text.encode() for text in polygraphy_files()]
     seeds["gguf"] = [gguf_file(out, name) for name in QUANTS]
     seeds["text"] = [text.encode(encoding) for text in TEXTS for encoding in ("utf-8", "utf-16")]
     seeds["folder"] = ["\n".join(paths).encode() for paths in FOLDERS]

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <limits>
+#include <span>
 
 #include "core/environment.hpp"
 #include "core/format.hpp"
@@ -16,12 +17,12 @@ struct launcher {
   const char* world_size;
 };
 
+/// torchrun sets these, but so do scripts, containers and clusters, for everything that they start.
+constexpr launcher plain_variables[] = {{"RANK", "WORLD_SIZE"}, {"WORLD_RANK", "WORLD_SIZE"}};
 // SLURM_NTASKS would be wrong for a batch script's own process, which is in no step and has no peers.
-constexpr launcher launchers[] = {{"RANK", "WORLD_SIZE"},
-                                  {"WORLD_RANK", "WORLD_SIZE"},
-                                  {"OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE"},
-                                  {"PMI_RANK", "PMI_SIZE"},
-                                  {"SLURM_PROCID", "SLURM_STEP_NUM_TASKS"}};
+constexpr launcher mpi_launchers[] = {{"OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE"},
+                                      {"PMI_RANK", "PMI_SIZE"},
+                                      {"SLURM_PROCID", "SLURM_STEP_NUM_TASKS"}};
 
 std::optional<int> number_in(const char* variable) {
   const std::string_view text = environment_value(variable);
@@ -33,16 +34,26 @@ std::optional<int> number_in(const char* variable) {
   return static_cast<int>(*number);
 }
 
-}  // namespace
-
-launcher_rank rank_from_launcher() {
+std::optional<launcher_rank> rank_from_first_of(std::span<const launcher> launchers) {
   for (const launcher& variables : launchers) {
     const std::optional<int> rank = number_in(variables.rank);
     if (!rank) continue;
     const std::optional<int> world_size = number_in(variables.world_size);
-    return {*rank, world_size > rank ? world_size : std::nullopt};
+    return launcher_rank{*rank, world_size > rank ? world_size : std::nullopt};
   }
-  return {};
+  return std::nullopt;
+}
+
+}  // namespace
+
+launcher_rank rank_from_launcher() {
+  const std::optional<launcher_rank> plain = rank_from_first_of(plain_variables);
+  if (plain && !environment_value("TORCHELASTIC_RUN_ID").empty()) return *plain;
+  const launcher_rank mpi = rank_from_first_of(mpi_launchers).value_or(launcher_rank{});
+  if (!plain) return mpi;
+  const int processes = mpi.world_size.value_or(1);
+  const bool is_inherited = processes > 1 && processes >= plain->world_size.value_or(1);
+  return is_inherited ? mpi : *plain;
 }
 
 number_set::number_set(std::string_view text, const std::string& origin) {

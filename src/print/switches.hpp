@@ -17,8 +17,9 @@ struct launcher_rank {
   std::optional<int> world_size;
 };
 
-/// From torchrun, WORLD_RANK, Open MPI, MPICH or Slurm, in that order: a launcher inherits the variables of the one
-/// that started it. Rank 0 with none of them. Throws for a rank that is not a number.
+/// From RANK, WORLD_RANK, Open MPI, MPICH or Slurm, in that order: a launcher inherits the variables of the one that
+/// started it. But the first two count as inherited where one of the others started several processes, and no fewer
+/// than WORLD_SIZE, unless torchrun set them. Rank 0 with none of them. Throws for a rank that is not a number.
 launcher_rank rank_from_launcher();
 
 /// Whole numbers, written as "0,4-7,100-". The default holds every number.

@@ -81,6 +81,13 @@ TEST(switches, the_innermost_launcher_gives_the_rank) {
   expect_report({{"SLURM_PROCID", "0"}, {"SLURM_NTASKS", "8"}}, rank_and_size, "0/-1");
   expect_report({{"WORLD_RANK", "6"}}, rank_and_size, "6/-1");
   expect_report({{"SLURM_PROCID", "1"}, {"RANK", "9"}, {"WORLD_SIZE", "16"}}, rank_and_size, "9/16");
+  expect_report({{"RANK", "0"}, {"PMI_RANK", "1"}, {"PMI_SIZE", "2"}}, rank_and_size, "1/2");
+  expect_report({{"RANK", "0"}, {"WORLD_SIZE", "1"}, {"PMI_RANK", "1"}, {"PMI_SIZE", "2"}}, rank_and_size, "1/2");
+  expect_report({{"RANK", "0"}, {"WORLD_SIZE", "2"}, {"PMI_RANK", "1"}, {"PMI_SIZE", "2"}}, rank_and_size, "1/2");
+  expect_report({{"RANK", "3"}, {"PMI_RANK", "0"}, {"PMI_SIZE", "1"}}, rank_and_size, "3/-1");
+  expect_report(
+      {{"RANK", "1"}, {"WORLD_SIZE", "2"}, {"TORCHELASTIC_RUN_ID", "x"}, {"PMI_RANK", "3"}, {"PMI_SIZE", "4"}},
+      rank_and_size, "1/2");
 }
 
 TEST(switches, number_sets_hold_lists_and_ranges) {

@@ -17,7 +17,7 @@
 #include "record_reason.hpp"
 #include "report/units.hpp"
 #include "run_python.hpp"
-#include "trace/record/rank_folder.hpp"
+#include "trace/record/rank_claim.hpp"
 
 namespace kernelscope::cli {
 namespace {

@@ -327,7 +327,8 @@ TEST_F(device_trace, exit_waits_for_work_in_flight_and_survives_fork_and_reset_u
   EXPECT_EXIT(trace_and_exit("reset", true), testing::ExitedWithCode(0), "");
   for (const char* name : {"in flight", "reset"}) {
     expect_ramps(ramp(100000), 1, 20, name);
-    EXPECT_EQ(warnings_in(read(name)), "");
+    EXPECT_EQ(read(name).warnings.size(), 1U);
+    EXPECT_WARNING(read(name), "was forked from it, and is not recorded");
   }
 }
 

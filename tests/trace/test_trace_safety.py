@@ -151,9 +151,10 @@ def test_watch_mode_stays_bounded_on_disk(start, kernelscope, tmp_path):
     assert "0#60000" in text and "0#59951" in text and "of 60000 trace points" in text and "missing" not in text
 
 
-def test_a_forked_child_leaves_the_trace_alone(start, tmp_path):
+def test_a_forked_child_leaves_the_trace_alone(start, kernelscope, tmp_path):
     status, errors = finish(start(tmp_path / "trace", ending="fork"))
     assert status == 0
     assert errors.count("forked child") == 1 and "another process is recording" in errors
     assert checked_counts(tmp_path / "trace") == {"0": 10, "1": 2}
+    assert "was forked from it, and is not recorded" in shown(kernelscope, tmp_path / "trace")
     assert checked_counts(tmp_path / "trace-child") == {"0": 3}

@@ -123,7 +123,10 @@ void report_stale_ranks(tensor_set& set, const std::map<std::string, rank_times>
 
 /// Appends one rank's tensors, and returns the metadata of its last file.
 metadata read_rank(tensor_set& set, int rank, const fs::path& folder, rank_times& times) {
-  const listing files = list_folder(folder, number_of_trace_file);
+  listing files = list_folder(folder, number_of_trace_file);
+  if (std::erase(files.others, unrecorded_process_file) > 0) {
+    warn_incomplete(set, folder, "another process had this rank too, or was forked from it, and is not recorded");
+  }
   if (!files.others.empty()) {
     set.warnings.push_back(formatted("{}: skipped {} that no trace has, such as {}", printable(folder.string()),
                                      counted(std::ssize(files.others), "file"), quoted_excerpt(files.others.front())));

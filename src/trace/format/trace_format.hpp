@@ -29,6 +29,7 @@ inline constexpr char reason[] = "kernelscope.reason";
 inline constexpr char recorded[] = "kernelscope.recorded";
 inline constexpr char lost[] = "kernelscope.lost";
 inline constexpr char notes[] = "kernelscope.notes";
+inline constexpr char wanted_rank[] = "kernelscope.wanted_rank";
 }  // namespace trace_metadata
 
 namespace trace_status {
@@ -75,6 +76,9 @@ inline constexpr char holds_packed[] = "packed";
 struct summary_fields {
   double count, nans, infinities, zeros, min, max, sum, sum_of_squares;
 };
+
+/// An empty file that a process leaves in a rank's folder if it has trace points and is not recorded.
+inline constexpr char unrecorded_process_file[] = "unrecorded-process";
 
 std::string rank_folder_name(int rank);
 std::optional<int> rank_of_folder(std::string_view name);

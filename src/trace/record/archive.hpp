@@ -30,7 +30,7 @@ class archive {
   std::int64_t recorded() const { return recorded_; }
   /// As of the last file.
   std::int64_t lost() const { return lost_; }
-  const std::string& path() const { return folder_.path(); }
+  const rank_folder& folder() const { return folder_; }
 
  private:
   struct history_file {

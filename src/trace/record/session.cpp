@@ -45,6 +45,12 @@ session::session(settings chosen, point_table& points, bool reports_at_once, std
         reported_stop_ = true;
         report(formatted("the trace in {} ends early: {}", printable(chosen_.folder), reason));
       }) {
+  if (const auto wanted = chosen_.stated.find(io::trace_metadata::wanted_rank); wanted != chosen_.stated.end()) {
+    troubles_.note(
+        formatted("rank {} was taken by another process, so this one is rank {}. Another run may number "
+                  "them differently: set RANK in each",
+                  wanted->second, chosen_.place.rank));
+  }
   reopen_graph_devices();
 }
 

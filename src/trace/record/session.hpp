@@ -22,8 +22,10 @@ class session {
   session(settings chosen, point_table& points, bool reports_at_once, std::function<void()> on_gpu_start);
 
   bool is_recording() const { return !finishing_ && writer_.is_open(); }
-  /// False in a forked child, which may call nothing else.
+  /// False in a forked child, which may call nothing else but `folder`.
   bool belongs_to_this_process() const { return process_ == getpid(); }
+
+  const rank_folder& folder() const { return writer_.folder(); }
 
   void add(std::string_view name, const tensor_view& tensor, stream on, const trace_details& details,
            source_line where);

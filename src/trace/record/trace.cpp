@@ -9,7 +9,7 @@
 #include "core/format.hpp"
 #include "trace/record/crash_guard.hpp"
 #include "trace/record/follower.hpp"
-#include "trace/record/rank_folder.hpp"
+#include "trace/record/rank_claim.hpp"
 #include "trace/record/session.hpp"
 
 namespace kernelscope {
@@ -30,8 +30,10 @@ struct process_state {
   std::mutex mutex;
   std::shared_ptr<session> active;
   bool has_read_environment = false;
-  /// In a forked child, until it has said that it does not add to its parent's trace.
-  bool owes_fork_notice = false;
+  /// Whether KERNELSCOPE_TRACE started the trace, which is then of the whole run.
+  bool is_of_whole_run = false;
+  /// In a forked child, the trace that it does not add to, until it has said so.
+  const session* inherited = nullptr;
   recording::point_table points;
   /// Keeps what a forked child inherited, which has a thread that is not there, from ever being destroyed.
   process_state* parent = nullptr;
@@ -70,28 +72,32 @@ void start_afresh_in_child() {
   // Under `kernelscope record` the child gets a rank of its own.
   if (environment_value("KERNELSCOPE_RECORD").empty()) {
     state()->has_read_environment = parent->has_read_environment || parent->active != nullptr;
-    state()->owes_fork_notice = parent->active != nullptr;
+    state()->is_of_whole_run = parent->is_of_whole_run;
+    state()->inherited = parent->active ? parent->active.get() : parent->inherited;
   }
   recording::crash_guard::disarm();
 }
 
+/// A child may outlive a tracer's scope, and what it does then was not asked for.
+void admit_forked_child(const session& inherited, bool is_of_whole_run) {
+  recording::report("trace points in a forked child are not recorded, unless it starts a tracer of its own");
+  const int folder = inherited.folder().descriptor();
+  if (is_of_whole_run || recording::is_in_use(folder, ".")) recording::mark_unrecorded_process(folder, ".");
+}
+
 /// Under the lock. Null if the environment turns this rank off.
-std::shared_ptr<session> start(const std::string& folder, const trace_options& options, bool reports_at_once) {
+std::shared_ptr<session> start(const std::string& folder, const trace_options& options, bool is_of_whole_run) {
   recording::settings chosen = recording::settings::from_environment(folder, options);
-  if (chosen.overwrite && chosen.chosen.level >= 1) {
-    const std::string replaced = recording::remove_earlier_trace(chosen);
-    if (!replaced.empty()) chosen.stated[io::trace_metadata::replaces] = replaced;
-  }
-  if (!chosen.records_this_rank()) return nullptr;
-  std::optional<recording::free_place> place;
-  if (chosen.is_shared) place.emplace(chosen);
+  const recording::rank_claim claim(chosen, is_of_whole_run);
+  if (!claim.records()) return nullptr;
   static std::once_flag once;
   std::call_once(once, [] {
     register_exit_handler();
     pthread_atfork(nullptr, nullptr, start_afresh_in_child);
   });
   state()->active =
-      std::make_shared<session>(std::move(chosen), state()->points, reports_at_once, register_exit_handler_for_gpu);
+      std::make_shared<session>(std::move(chosen), state()->points, is_of_whole_run, register_exit_handler_for_gpu);
+  state()->is_of_whole_run = is_of_whole_run;
   detail::may_be_tracing = true;
   return state()->active;
 }
@@ -110,8 +116,8 @@ std::shared_ptr<session> recording_session() {
   const bool follows = follower() != nullptr;
   process_state& process = *state();
   const std::lock_guard lock(process.mutex);
-  if (!process.active && std::exchange(process.owes_fork_notice, false)) {
-    recording::report("trace points in a forked child are not recorded, unless it starts a tracer of its own");
+  if (!process.active && process.inherited != nullptr) {
+    admit_forked_child(*std::exchange(process.inherited, nullptr), process.is_of_whole_run);
   }
   if (!process.active && !std::exchange(process.has_read_environment, true)) {
     try {

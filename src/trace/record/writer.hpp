@@ -30,6 +30,8 @@ class writer {
   /// Waits while the disk is behind.
   void add_from_host(record next);
 
+  const rank_folder& folder() const { return archive_.folder(); }
+
   bool is_open() const { return open_; }
   std::int64_t replayed_steps();
   /// Rises whenever a ring gives something.

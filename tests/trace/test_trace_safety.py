@@ -125,6 +125,12 @@ def test_a_failing_disk_is_reported_once_and_the_program_goes_on(start, kernelsc
     assert not (tmp_path / "rank0" / ".partial").exists()
 
 
+def test_a_limit_on_file_size_loses_no_tensor_that_fits(start, tmp_path):
+    assert finish(start(tmp_path, points=30, elements=25_000, file_limit=250_000)) == (0, "")
+    assert checked_counts(tmp_path) == {"0": 30}
+    assert not list((tmp_path / "rank0").glob(".*"))
+
+
 def test_an_unusable_folder_is_reported_once_and_the_program_goes_on(start, tmp_path):
     finish(start(tmp_path, points=3))
     for folder, cause in [("/dev/null/trace", "cannot create"), (tmp_path, "holds an earlier trace")]:

@@ -82,10 +82,14 @@ void archive::write(std::vector<record> records) {
     if (!alarm_.empty()) close(io::trace_status::stopped, "");
     if (!closed_ && (!pending_.empty() || troubles_.lost() != lost_) && make_room(0)) flush(io::trace_status::open);
   } catch (const std::exception& failure) {
-    recorded_ -= std::ssize(pending_);
-    pending_.clear();
-    close(io::trace_status::stopped, cause_of(failure));
+    stop(failure);
   }
+}
+
+void archive::stop(const std::exception& failure) {
+  recorded_ -= std::ssize(pending_);
+  pending_.clear();
+  close(io::trace_status::stopped, cause_of(failure));
 }
 
 std::string archive::stored_name(const trace_input& link) const {
@@ -145,18 +149,41 @@ bool archive::make_room(std::uint64_t bytes) {
 }
 
 void archive::flush(const char* status) {
+  std::size_t count = pending_.size();
+  do {
+    count = std::min(count, pending_.size());
+    try {
+      write_file(count, count == pending_.size() ? status : io::trace_status::open);
+    } catch (const error&) {
+      // The disk may have room for fewer. It must keep some for the last file, which says why the trace ends.
+      if (count <= 1) throw;
+      folder_.reserve(2 * most_metadata_bytes);
+      count /= 2;
+    }
+  } while (!pending_.empty());
+  pending_bytes_ = pending_attribute_bytes_ = 0;
+}
+
+void archive::write_file(std::size_t count, const char* status) {
+  const auto entries = static_cast<std::int64_t>(count);
   lost_ = troubles_.lost();
-  const file_image image(pending_, about(status));
-  folder_.write(next_file_, image.pieces());
-  used_bytes_ += image.size();
+  metadata stated = about(status);
+  stated[metadata_key::recorded] = std::to_string(recorded_ - (std::ssize(pending_) - entries));
+  const std::uint64_t bytes = put(std::span(pending_).first(count), stated);
+  pending_.erase(pending_.begin(), pending_.begin() + entries);
+  used_bytes_ += bytes;
   if (chosen_.watch) {
-    history_.push_back({next_file_, std::ssize(pending_), image.size()});
-    history_entries_ += std::ssize(pending_);
+    history_.push_back({next_file_, entries, bytes});
+    history_entries_ += entries;
     while (history_entries_ - history_.front().entries > chosen_.history) forget_oldest_file();
   }
   ++next_file_;
-  pending_.clear();
-  pending_bytes_ = pending_attribute_bytes_ = 0;
+}
+
+std::uint64_t archive::put(std::span<const file_entry> entries, const metadata& stated) {
+  const file_image image(entries, stated);
+  folder_.write(next_file_, image.pieces());
+  return image.size();
 }
 
 void archive::forget_oldest_file() {
@@ -171,16 +198,19 @@ void archive::close(const char* status, const std::string& reason) {
   closed_ = true;
   reason_ = alarm_ + (alarm_.empty() || reason.empty() ? "" : "; ") + reason;
   try {
+    folder_.free_reserve();
     flush(status);
   } catch (const std::exception& failure) {
     if (reason_.empty() || !pending_.empty()) reason_ += (reason_.empty() ? "" : "; ") + cause_of(failure);
     recorded_ -= std::ssize(pending_);
     pending_.clear();
     try {
+      folder_.free_reserve();
       flush(io::trace_status::stopped);
     } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): the file before says "open", so it is cut short
     }
   }
+  folder_.free_reserve();
   folder_.unlock();
 }
 

@@ -44,6 +44,10 @@ class archive {
   void append(record next, bool in_history);
   bool make_room(std::uint64_t bytes);
   void flush(const char* status);
+  void write_file(std::size_t count, const char* status);
+  /// Returns the file's size.
+  std::uint64_t put(std::span<const file_entry> entries, const metadata& stated);
+  void stop(const std::exception& failure);
   void forget_oldest_file();
 
   const settings& chosen_;

@@ -64,7 +64,7 @@ std::string_view file_entry::data() const {
   return {reinterpret_cast<const char*>(content.values.get()), content.origin->bytes()};
 }
 
-file_image::file_image(const std::vector<file_entry>& entries, metadata about) {
+file_image::file_image(std::span<const file_entry> entries, metadata about) {
   std::vector<std::string> order;
   std::vector<const file_entry*> placed;
   std::string described = "{}";

@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <map>
+#include <span>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -37,7 +38,7 @@ struct file_entry {
 /// The bytes of one file of a trace. The entries must outlive it.
 class file_image {
  public:
-  file_image(const std::vector<file_entry>& entries, metadata about);
+  file_image(std::span<const file_entry> entries, metadata about);
   file_image(const file_image&) = delete;
   file_image& operator=(const file_image&) = delete;
 

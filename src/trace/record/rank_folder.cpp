@@ -21,6 +21,8 @@ namespace {
 
 namespace fs = std::filesystem;
 
+constexpr char reserve_name[] = ".partial-reserve";
+
 }  // namespace
 
 void cannot(const char* action, const std::string& path, int code) {
@@ -81,6 +83,15 @@ void rank_folder::write(std::int64_t number, const std::vector<std::string_view>
   unlinkat(descriptor_, partial_name, 0);
   cannot("write", path_ + '/' + name, problem);
 }
+
+void rank_folder::reserve(std::uint64_t bytes) const {
+  const int file = openat(descriptor_, reserve_name, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666);
+  if (file < 0) return;
+  write_at(file, 0, {std::string(bytes, ' ')});
+  close(file);
+}
+
+void rank_folder::free_reserve() const { unlinkat(descriptor_, reserve_name, 0); }
 
 void rank_folder::remove(std::int64_t number) const { unlinkat(descriptor_, io::trace_file_name(number).c_str(), 0); }
 

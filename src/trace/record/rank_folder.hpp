@@ -33,6 +33,10 @@ class rank_folder {
   void write(std::int64_t number, const std::vector<std::string_view>& pieces) const;
   void remove(std::int64_t number) const;
 
+  /// Takes up room on the disk if it can, until `free_reserve`.
+  void reserve(std::uint64_t bytes) const;
+  void free_reserve() const;
+
   /// Lets a later run overwrite the folder.
   void unlock() const;
 

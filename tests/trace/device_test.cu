@@ -213,6 +213,26 @@ TEST_F(device_trace, threads_and_streams_share_a_ring_smaller_than_their_tensors
   }
 }
 
+TEST_F(device_trace, large_tensors_keep_their_order_among_small_ones) {
+  set("KERNELSCOPE_TRACE_RING", "16M");
+  const ramp small(100), large((6 << 20) + 3);
+  const std::vector<float> on_host(1 << 20, 1);
+  const own_stream on;
+  {
+    const ks::tracer tracer(folder());
+    for (int round = 0; round < 2; ++round) {
+      large.advance_and_trace("large", on.handle);
+      small.advance_and_trace("small", on.handle);
+    }
+    must(KS_GPU(StreamSynchronize)(on.handle));
+    KS_TRACE("host", ks::view(on_host));
+  }
+  const ks::tensor_set trace = read();
+  ASSERT_EQ(names_in(trace), (names{"large", "small", "large#2", "small#2", "host"})) << warnings_in(trace);
+  EXPECT_TRUE(values_of<int>(trace.tensors[0]) == large.after(1) && values_of<int>(trace.tensors[2]) == large.after(2));
+  EXPECT_TRUE(values_of<float>(trace.tensors[4]) == on_host);
+}
+
 TEST_F(device_trace, replays_go_on_after_the_budget_is_spent) {
   set("KERNELSCOPE_TRACE_BUDGET", "1M");
   const own_stream on;

@@ -5,6 +5,7 @@
 
 #include "backend/ring/send_digest.hpp"
 #include "kernelscope/narrow_float.hpp"
+#include "trace/record/archive.hpp"
 #include "trace/record/sequencer.hpp"
 #include "trace/ring/ring_reader.hpp"
 #include "trace/trace_fixture.hpp"
@@ -113,6 +114,28 @@ TEST_F(trace_ring, streams_wait_for_room_with_tensors_larger_than_the_ring) {
   }
   drain_until(streams * rounds);
   for (const record& next : received) EXPECT_EQ(std::memcmp(next.values.get(), bytes.data(), next.origin->bytes()), 0);
+}
+
+TEST_F(trace_ring, large_tensors_of_several_streams_go_straight_into_files) {
+  constexpr std::size_t streams = 3;
+  const trace_sandbox sandbox;
+  auto chosen = ks::recording::settings::from_environment(sandbox.folder(), {});
+  chosen.threads = streams;
+  ks::recording::archive files(chosen, troubles);
+  ks::recording::ring_reader storing{memory[0], capacity, key, points, troubles, &files.store()};
+  const std::vector<unsigned char> bytes = noise((2 << 20) + 1001);
+  std::vector<std::jthread> kernels(streams);
+  for (unsigned stream = 0; stream < streams; ++stream) {
+    kernels[stream] = std::jthread([&, stream] { snapshot(job_for(ks::view(bytes)), 1 + 2 * stream); });
+  }
+  while (received.size() < streams) {
+    if (!storing.drain(receive)) usleep(100);
+  }
+  for (const record& next : received) EXPECT_TRUE(next.file && !next.values);
+  files.write(std::move(received));
+  const ks::tensor_set trace = sandbox.read();
+  ASSERT_EQ(names_in(trace), (names{"x", "x#2", "x#3"}));
+  for (const ks::stored_tensor& tensor : trace.tensors) EXPECT_TRUE(values_of<unsigned char>(tensor) == bytes);
 }
 
 TEST_F(trace_ring, reads_nothing_until_every_bit_of_it_has_arrived) {

@@ -76,6 +76,12 @@ def test_threads_lose_nothing(start, tmp_path):
     assert checked_counts(tmp_path) == {str(thread): points for thread in range(8)}
 
 
+@pytest.mark.parametrize("ending", ["return", "abort"])
+def test_threads_lose_no_large_tensor(start, tmp_path, ending):
+    finish(start(tmp_path, threads=3, points=3, elements=1_200_001, ending=ending, KERNELSCOPE_THREADS="3"))
+    assert checked_counts(tmp_path) == {"0": 3, "1": 3, "2": 3}
+
+
 @pytest.mark.parametrize(("ending", "number"), [("abort", signal.SIGABRT), ("segfault", signal.SIGSEGV)])
 def test_a_crash_keeps_everything_and_stays_a_crash(start, kernelscope, tmp_path, ending, number):
     assert finish(start(tmp_path, ending=ending))[0] == -number
@@ -87,7 +93,8 @@ def test_kills_at_random_moments(start, kernelscope, tmp_path):
     def kill(seed):
         chance = random.Random(seed)
         folder = tmp_path / str(seed)
-        process = start(folder, points=10**9, elements=chance.choice([1, 1000, 100_000]), pause=2000)
+        elements = chance.choice([1, 1000, 100_000, 600_000])
+        process = start(folder, points=10**9, elements=elements, pause=max(2000, elements // 50))
         first = process.stdout.readline()
         time.sleep(chance.uniform(0, 2 if THOROUGH else 0.9))
         process.kill()

@@ -1,4 +1,5 @@
 #include <cmath>
+#include <filesystem>
 
 #include "io/formats/safetensors.hpp"
 #include "support/expect_error.hpp"
@@ -89,6 +90,31 @@ TEST_F(host_trace, keeps_every_dtype_and_layout) {
     EXPECT_EQ(loaded.view.type(), views[i].type());
     EXPECT_TRUE(loaded.view.shape() == views[i].shape() && trace.tensors[i].shape == views[i].shape());
     EXPECT_EQ(codes_of(loaded.view), codes_of(views[i])) << i;
+  }
+}
+
+TEST_F(host_trace, large_tensors_keep_their_place_and_values_with_any_number_of_threads) {
+  const std::vector<unsigned char> bytes = noise((8 << 20) + 77);
+  ks::trace_details long_header;
+  long_header.weights = {std::string(20000, '"')};  // Each takes four bytes of the header.
+  for (const char* threads : {"1", "5"}) {
+    set("KERNELSCOPE_THREADS", threads);
+    {
+      const ks::tracer tracer(folder(threads));
+      KS_TRACE("small", ks::view(values));
+      KS_TRACE("large", ks::view(bytes));
+      KS_TRACE("small", ks::view(values));
+      KS_TRACE("packed", ks::view(bytes.data(), ks::dtype::i4, {2 * bytes.size()}));
+      KS_TRACE("large", ks::view(bytes), {}, long_header);
+    }
+    const ks::tensor_set trace = read(threads);
+    ASSERT_EQ(names_in(trace), (names{"small", "large", "small#2", "packed", "large#2"}));
+    EXPECT_EQ(warnings_in(trace), "");
+    for (const int i : {1, 3, 4})
+      EXPECT_EQ(std::memcmp(trace.tensors[i].read().view.data(), bytes.data(), bytes.size()), 0);
+    for (const auto& file : std::filesystem::directory_iterator(folder(threads) + "/rank0")) {
+      EXPECT_EQ(file.path().extension(), ".safetensors") << file;
+    }
   }
 }
 

@@ -16,6 +16,8 @@ namespace metadata_key = io::trace_metadata;
 constexpr std::size_t most_entries = 1024, most_attribute_bytes = 16 << 20;
 /// Of a file's own metadata, apart from the user's choices: the notes and the reason at their longest.
 constexpr std::uint64_t most_metadata_bytes = 4 << 10;
+/// A control character takes seven bytes once it has been escaped twice. The eighth is for the punctuation.
+constexpr std::uint64_t most_escaped_notes = 8 * troubles::most_notes * troubles::longest_note;
 
 std::string random_identifier() {
   std::random_device random;
@@ -51,7 +53,8 @@ archive::archive(const settings& chosen, troubles& admitted)
     : chosen_(chosen),
       troubles_(admitted),
       recording_(random_identifier()),
-      folder_(chosen, file_image({}, about(io::trace_status::open)).pieces().front()) {
+      folder_(chosen, file_image({}, about(io::trace_status::open)).pieces().front()),
+      store_(chosen, folder_, file_image({}, about(io::trace_status::open)).size() + most_escaped_notes) {
   reserved_bytes_ = 3 * file_image({}, about(io::trace_status::open)).size() + 2 * most_metadata_bytes;
 }
 
@@ -133,10 +136,13 @@ void archive::append(record next, bool in_history) {
     return close(io::trace_status::stopped,
                  formatted("the budget of {} bytes has no room for {}", chosen_.budget, entry.stored.name));
   }
+  const bool has_own_file = entry.content.file != nullptr;
+  if (has_own_file && !pending_.empty()) flush(io::trace_status::open);
   pending_bytes_ += entry.most_bytes();
   pending_attribute_bytes_ += entry.attributes.size();
   pending_.push_back(std::move(entry));
   ++recorded_;
+  if (has_own_file) flush(io::trace_status::open);
 }
 
 bool archive::make_room(std::uint64_t bytes) {
@@ -181,8 +187,14 @@ void archive::write_file(std::size_t count, const char* status) {
 }
 
 std::uint64_t archive::put(std::span<const file_entry> entries, const metadata& stated) {
+  if (!entries.empty() && entries[0].content.file) {
+    values_file& own = *entries[0].content.file;
+    own.publish(next_file_, file_image(entries, stated, own.header_room()).pieces().front());
+    return own.size();
+  }
   const file_image image(entries, stated);
   folder_.write(next_file_, image.pieces());
+  store_.count(image.size());
   return image.size();
 }
 

@@ -13,7 +13,7 @@
 namespace kernelscope::recording {
 
 /// Turns records into the numbered files of one rank. It closes itself at the budget, at watch mode's alarm and when
-/// the disk fails. For one thread at a time.
+/// the disk fails. For one thread at a time, apart from `store` and `folder`.
 class archive {
  public:
   /// Throws if the folder cannot be had. The arguments must outlive it.
@@ -31,6 +31,7 @@ class archive {
   /// As of the last file.
   std::int64_t lost() const { return lost_; }
   const rank_folder& folder() const { return folder_; }
+  values_store& store() { return store_; }
 
  private:
   struct history_file {
@@ -57,6 +58,7 @@ class archive {
   bool closed_ = false;
   std::int64_t recorded_ = 0, lost_ = 0;
   const rank_folder folder_;
+  values_store store_;
 
   std::unordered_map<std::string, std::int64_t> occurrences_;
   std::vector<file_entry> pending_;

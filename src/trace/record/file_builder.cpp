@@ -1,6 +1,7 @@
 #include "trace/record/file_builder.hpp"
 
 #include <algorithm>
+#include <cstring>
 
 #include "io/json.hpp"
 
@@ -13,6 +14,14 @@ namespace key = io::trace_key;
 void add_member(std::string& object, std::string_view quoted_name, std::string_view value) {
   object.pop_back();
   object.append(object.size() == 1 ? "" : ",").append(quoted_name).append(":").append(value).append("}");
+}
+
+/// A safetensors header starts with the length of its JSON, which may end in spaces.
+void pad_header(std::string& header, std::uint64_t bytes) {
+  if (header.size() >= bytes) return;
+  header.resize(bytes, ' ');
+  const std::uint64_t length = bytes - sizeof length;
+  std::memcpy(header.data(), &length, sizeof length);
 }
 
 }  // namespace
@@ -44,27 +53,29 @@ file_entry::file_entry(record from, std::string name, const stored_links& links,
     add(key::alarm_index, to_string(*found->index));
     add(key::alarm_row, std::to_string(found->row()));
   }
-  if (content.values && io::fits_safetensors(origin.type, origin.shape)) return;
+  const bool has_values = content.has_values();
+  if (has_values && io::fits_safetensors(origin.type, origin.shape)) return;
 
-  add(key::holds, io::json_string(content.values ? io::holds_packed : io::holds_summary));
+  add(key::holds, io::json_string(has_values ? io::holds_packed : io::holds_summary));
   add(key::dtype, io::json_string(info(origin.type).name));
   add(key::shape, to_string(origin.shape));
-  stored.type = content.values ? dtype::u8 : dtype::f64;
-  stored.shape = {content.values ? origin.bytes() : sizeof summary / sizeof(double)};
-  if (!content.values) summary = summary_fields_of(content);
+  stored.type = has_values ? dtype::u8 : dtype::f64;
+  stored.shape = {has_values ? origin.bytes() : sizeof summary / sizeof(double)};
+  if (!has_values) summary = summary_fields_of(content);
 }
 
 std::uint64_t file_entry::most_bytes() const {
   // The name is written three times, and escaped up to twice over. The rest of an entry is under 300 bytes.
-  return 10 * stored.name.size() + 2 * attributes.size() + 300 + data().size();
+  return 10 * stored.name.size() + 2 * attributes.size() + 300 + (content.file ? content.file->size() : data().size());
 }
 
 std::string_view file_entry::data() const {
+  if (content.file) return {};
   if (!content.values) return {reinterpret_cast<const char*>(&summary), sizeof summary};
   return {reinterpret_cast<const char*>(content.values.get()), content.origin->bytes()};
 }
 
-file_image::file_image(std::span<const file_entry> entries, metadata about) {
+file_image::file_image(std::span<const file_entry> entries, metadata about, std::uint64_t header_room) {
   std::vector<std::string> order;
   std::vector<const file_entry*> placed;
   std::string described = "{}";
@@ -86,6 +97,7 @@ file_image::file_image(std::span<const file_entry> entries, metadata about) {
     pieces_.push_back(entry->data());
   }
   header_ = io::safetensors_header(stored, about);
+  pad_header(header_, header_room);
   pieces_.front() = header_;
   for (const std::string_view piece : pieces_) size_ += piece.size();
 }

@@ -26,6 +26,7 @@ struct file_entry {
 
   /// At least what it adds to a file.
   std::uint64_t most_bytes() const;
+  /// Empty if the values are in a file of their own.
   std::string_view data() const;
 
   record content;
@@ -38,7 +39,8 @@ struct file_entry {
 /// The bytes of one file of a trace. The entries must outlive it.
 class file_image {
  public:
-  file_image(std::span<const file_entry> entries, metadata about);
+  /// The header is padded to `header_room` bytes if it has fewer.
+  file_image(std::span<const file_entry> entries, metadata about, std::uint64_t header_room = 0);
   file_image(const file_image&) = delete;
   file_image& operator=(const file_image&) = delete;
 

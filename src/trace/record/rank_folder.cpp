@@ -74,15 +74,25 @@ rank_folder::rank_folder(const settings& chosen, std::string_view first_file)
 rank_folder::~rank_folder() { close(descriptor_); }
 
 void rank_folder::write(std::int64_t number, const std::vector<std::string_view>& pieces) const {
+  try {
+    write_and_rename(partial_name, number, pieces);
+  } catch (const error&) {
+    unlinkat(descriptor_, partial_name, 0);
+    throw;
+  }
+}
+
+void rank_folder::write_and_rename(const std::string& hidden, std::int64_t number,
+                                   const std::vector<std::string_view>& pieces) const {
   const std::string name = io::trace_file_name(number);
-  const int file = openat(descriptor_, partial_name, O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0666);
+  const int file = openat(descriptor_, hidden.c_str(), O_WRONLY | O_CREAT | O_CLOEXEC, 0666);
   int problem = file < 0 ? errno : write_at(file, 0, pieces);
   if (file >= 0 && close(file) != 0 && problem == 0) problem = errno;
-  if (problem == 0 && renameat(descriptor_, partial_name, descriptor_, name.c_str()) != 0) problem = errno;
-  if (problem == 0) return;
-  unlinkat(descriptor_, partial_name, 0);
-  cannot("write", path_ + '/' + name, problem);
+  if (problem == 0 && renameat(descriptor_, hidden.c_str(), descriptor_, name.c_str()) != 0) problem = errno;
+  if (problem != 0) cannot_write(name, problem);
 }
+
+void rank_folder::cannot_write(const std::string& name, int code) const { cannot("write", path_ + '/' + name, code); }
 
 void rank_folder::reserve(std::uint64_t bytes) const {
   const int file = openat(descriptor_, reserve_name, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666);

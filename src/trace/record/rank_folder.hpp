@@ -31,7 +31,11 @@ class rank_folder {
 
   /// Leaves nothing behind if it throws.
   void write(std::int64_t number, const std::vector<std::string_view>& pieces) const;
+  /// Writes at the start of a hidden file, which may have more already, and gives it the number.
+  void write_and_rename(const std::string& hidden, std::int64_t number,
+                        const std::vector<std::string_view>& pieces) const;
   void remove(std::int64_t number) const;
+  [[noreturn]] void cannot_write(const std::string& name, int code) const;
 
   /// Takes up room on the disk if it can, until `free_reserve`.
   void reserve(std::uint64_t bytes) const;

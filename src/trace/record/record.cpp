@@ -48,6 +48,12 @@ void describe_lineage(const trace_details& details, point& result) {
 
 }  // namespace
 
+std::uint64_t point::text_bytes() const {
+  std::uint64_t length = name.size() + source.size() + precision.size() + lineage_bytes;
+  for (const std::string& axis : axes) length += axis.size();
+  return length;
+}
+
 std::int64_t point::row_size() const {
   std::int64_t size = 1;
   for (int axis = 1; axis < shape.size(); ++axis) size *= shape[axis];
@@ -96,8 +102,7 @@ std::int64_t record::watched_elements() const {
 }
 
 std::uint64_t record::footprint() const {
-  const std::uint64_t text = origin->name.size() + origin->source.size() + origin->lineage_bytes;
-  return sizeof(record) + sizeof(point) + text + (values ? origin->bytes() : 0);
+  return sizeof(record) + sizeof(point) + origin->text_bytes() + (has_values() ? origin->bytes() : 0);
 }
 
 bool record::allocate() {

@@ -8,6 +8,7 @@
 
 #include "backend/ring/digest.hpp"
 #include "kernelscope/trace.hpp"
+#include "trace/record/values_file.hpp"
 
 namespace kernelscope::recording {
 
@@ -27,6 +28,8 @@ struct point {
   /// The length of all those.
   std::size_t lineage_bytes = 0;
 
+  /// The length of all its text.
+  std::uint64_t text_bytes() const;
   std::int64_t rows() const { return shape.empty() ? 1 : shape[0]; }
   std::int64_t row_size() const;
   std::uint64_t bytes() const { return (rows() * row_size() * info(type).bits + 7) / 8; }
@@ -45,11 +48,14 @@ struct record {
   std::int64_t stated_rows = 0;
   std::unique_ptr<unsigned char[]> values;
   std::optional<ring::digest> digest;
+  /// In place of `values`, for a large tensor.
+  std::unique_ptr<values_file> file{};
 
+  bool has_values() const { return values || file; }
   /// Of the valid rows.
   std::int64_t watched_elements() const;
   tensor_view view() const { return tensor_view(values.get(), origin->type, origin->shape).on(device::host()); }
-  /// Roughly the heap that it holds.
+  /// Roughly the memory that it holds, or what it has put into its file.
   std::uint64_t footprint() const;
 
   /// Makes room for the values. False if the machine has none.

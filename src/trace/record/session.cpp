@@ -118,11 +118,22 @@ void session::add_from_host(std::shared_ptr<const point> origin, const tensor_vi
   }
   next.stated_rows = count_on_device ? next.origin->rows() : rows_now(valid, *next.origin);
   if (chosen_.watch) next.digest = digest_of(tensor, next.stated_rows);
-  if (!next.digest || next.digest->raises_alarm(is_floating(tensor.type()), chosen_.limit)) {
-    if (!next.allocate()) throw std::runtime_error(formatted("no memory for a copy of {} bytes", next.origin->bytes()));
-    cpu::gather(collapse(tensor), 0, tensor.size(), next.values.get());
-  }
+  if (!next.digest || next.digest->raises_alarm(is_floating(tensor.type()), chosen_.limit)) copy_values(tensor, next);
   writer_.add_from_host(std::move(next));
+}
+
+void session::copy_values(const tensor_view& tensor, record& next) {
+  const layout source = collapse(tensor);
+  const std::uint64_t bytes = next.origin->bytes();
+  const bool is_as_stored = source.is_contiguous() && source.bit_offset == 0 && source.size * source.bits % 8 == 0;
+  if (is_as_stored) next.file = writer_.store().create(bytes, next.origin->text_bytes());
+  if (next.file) {
+    writer_.store().write({{next.file.get(), 0, source.data, bytes}});
+    next.file->close();
+    return;
+  }
+  if (!next.allocate()) throw std::runtime_error(formatted("no memory for a copy of {} bytes", bytes));
+  cpu::gather(source, 0, tensor.size(), next.values.get());
 }
 
 void session::add_from_device(std::shared_ptr<const point> origin, const tensor_view& tensor, gpu::location where,

@@ -41,6 +41,7 @@ class session {
 
  private:
   void add_from_host(std::shared_ptr<const point> origin, const tensor_view& tensor, const row_count& valid);
+  void copy_values(const tensor_view& tensor, record& next);
   void add_from_device(std::shared_ptr<const point> origin, const tensor_view& tensor, gpu::location where, stream on,
                        const row_count& valid);
   /// Opens the current device's ring if this is its first use. False if the trace has ended.

@@ -5,6 +5,7 @@
 #include <cctype>
 #include <charconv>
 
+#include "backend/cpu/parallel.hpp"
 #include "backend/ring/protocol.hpp"
 #include "core/environment.hpp"
 #include "core/format.hpp"
@@ -99,6 +100,7 @@ settings settings::from_environment(const std::string& folder, const trace_optio
   }
   result.budget = size_in("KERNELSCOPE_TRACE_BUDGET", smallest_budget, result.budget);
   result.ring_bytes = std::bit_floor(size_in("KERNELSCOPE_TRACE_RING", ring::smallest_capacity, result.ring_bytes));
+  result.threads = cpu::thread_count();
   read_watch_settings(result);
   return result;
 }

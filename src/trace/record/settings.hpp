@@ -10,6 +10,11 @@
 
 namespace kernelscope::recording {
 
+/// Small tensors share files of about this size.
+inline constexpr std::uint64_t batch_bytes = 8 << 20;
+/// Past this, host trace points wait for the disk.
+inline constexpr std::uint64_t backlog_bytes = 2 * batch_bytes;
+
 /// What to record and where. Most of it comes from the environment.
 struct settings {
   std::string folder;
@@ -26,6 +31,8 @@ struct settings {
   std::uint64_t budget = std::numeric_limits<std::uint64_t>::max();
   /// For each GPU. A power of two.
   std::uint64_t ring_bytes = 128 << 20;
+  /// How many may write at once.
+  int threads = 1;
 
   bool watch = false;
   double limit = std::numeric_limits<double>::infinity();

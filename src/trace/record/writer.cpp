@@ -15,9 +15,6 @@ using namespace std::chrono_literals;
 
 /// A record waits this long for others to share its file, which leaves the rest of a second for writing it.
 constexpr auto longest_wait = 400ms;
-constexpr std::uint64_t batch_bytes = 8 << 20;
-/// Past this, host trace points wait for the disk.
-constexpr std::uint64_t backlog_bytes = 2 * batch_bytes;
 /// Neither a kernel nor a signal handler can wake the thread.
 constexpr auto ring_poll = 2ms, signal_poll = 20ms;
 
@@ -65,7 +62,7 @@ writer::writer(const settings& chosen, point_table& points, troubles& admitted,
 
 void writer::read_from(ring::mailbox& memory, std::uint64_t key) {
   const std::lock_guard lock(mutex_);
-  rings_.emplace_back(memory, chosen_.ring_bytes, key, points_, troubles_);
+  rings_.emplace_back(memory, chosen_.ring_bytes, key, points_, troubles_, &store());
   if (!open_) rings_.back().stop();
   work_.notify_one();
 }

@@ -30,6 +30,7 @@ class writer {
   /// Waits while the disk is behind.
   void add_from_host(record next);
 
+  values_store& store() { return archive_.store(); }
   const rank_folder& folder() const { return archive_.folder(); }
 
   bool is_open() const { return open_; }

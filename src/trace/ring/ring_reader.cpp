@@ -11,6 +11,9 @@
 namespace kernelscope::recording {
 namespace {
 
+/// Enough to keep 16 threads writing, and few enough files to be open at once.
+constexpr std::uint64_t largest_batch = 64 << 20;
+
 std::uint64_t payload_checksum(const unsigned char* payload, std::uint32_t bytes, std::uint64_t key) {
   std::uint64_t sum = 0;
   for (std::uint32_t offset = 0; offset < bytes; offset += sizeof(ring::word)) {
@@ -37,33 +40,38 @@ bool ring_reader::assembly::has(const ring::header& fields) const {
   return fields.part < parts.size() && parts[fields.part];
 }
 
-void ring_reader::assembly::expect_values(std::uint64_t chunk_bytes) {
-  if (!chunks.empty()) return;
-  chunks.resize(ceil_div(result.origin->bytes(), chunk_bytes));
-  missing += chunks.size();
-  failed = !result.allocate();
+void ring_reader::expect_values(assembly& open, std::uint64_t chunk_bytes) {
+  if (!open.chunks.empty()) return;
+  const point& origin = *open.result.origin;
+  open.chunks.resize(ceil_div(origin.bytes(), chunk_bytes));
+  open.missing += open.chunks.size();
+  if (store_ != nullptr) open.result.file = store_->create(origin.bytes(), origin.text_bytes());
+  open.failed = !open.result.file && !open.result.allocate();
 }
 
-void ring_reader::assembly::take(const ring::line& head, const unsigned char* payload) {
+void ring_reader::take(assembly& open, const ring::line& head, const unsigned char* payload) {
   const ring::header& fields = head.fields;
+  record& result = open.result;
   if ((fields.flags & ring::holds_digest) != 0) {
-    if (digests.empty()) {
-      digests.resize(fields.digests);
-      missing += fields.digests;
+    if (open.digests.empty()) {
+      open.digests.resize(fields.digests);
+      open.missing += fields.digests;
       result.digest.emplace();
     }
-    if (head.digest.keeps_values != 0) expect_values(ring::largest_payload);
+    if (head.digest.keeps_values != 0) expect_values(open, ring::largest_payload);
     result.digest->merge(ring::unpack(head.digest));
-    digests.at(fields.part) = true;
+    open.digests.at(fields.part) = true;
   } else {
-    expect_values(fields.chunk_bytes);
-    chunks.at(fields.part) = true;
-    if (!failed) std::memcpy(result.values.get() + fields.part * fields.chunk_bytes, payload, fields.bytes);
+    expect_values(open, fields.chunk_bytes);
+    open.chunks.at(fields.part) = true;
+    const std::uint64_t offset = fields.part * fields.chunk_bytes;
+    if (result.file) unwritten_.push_back({result.file.get(), offset, payload, fields.bytes});
+    if (result.values) std::memcpy(result.values.get() + offset, payload, fields.bytes);
   }
-  --missing;
+  --open.missing;
 }
 
-void ring_reader::assemble(const ring::line& head, const unsigned char* payload, const sink& deliver) {
+void ring_reader::assemble(const ring::line& head, const unsigned char* payload) {
   const ring::header& fields = head.fields;
   const std::pair key(fields.point, fields.step);
   auto [open, end] = unfinished_.equal_range(key);
@@ -71,19 +79,29 @@ void ring_reader::assemble(const ring::line& head, const unsigned char* payload,
   if (open == end) {
     std::shared_ptr<const point> origin = points_.find(fields.point);
     if (!origin) return;  // An earlier trace gave up on it, and counted it as lost.
-    open = unfinished_.emplace(key, assembly{{std::move(origin), fields.step, fields.valid_rows}});
+    open = unfinished_.emplace(key, assembly{fields.point, {std::move(origin), fields.step, fields.valid_rows}});
   }
-  open->second.take(head, payload);
+  take(open->second, head, payload);
   if (open->second.missing > 0) return;
-
-  assembly whole = std::move(open->second);
+  finished_.push_back(std::move(open->second));
   unfinished_.erase(open);
-  points_.settle(fields.point);
-  if (whole.failed) return troubles_.lose(1, formatted("no memory for a copy of {}", whole.result.origin->name));
-  deliver(std::move(whole.result));
 }
 
-bool ring_reader::read_one(const sink& deliver) {
+void ring_reader::write_and_deliver(const sink& deliver) {
+  if (!unwritten_.empty()) store_->write(std::exchange(unwritten_, {}));
+  for (assembly& whole : finished_) {
+    if (whole.result.file) whole.result.file->close();
+    points_.settle(whole.point);
+    if (whole.failed) {
+      troubles_.lose(1, formatted("no memory for a copy of {}", whole.result.origin->name));
+    } else {
+      deliver(std::move(whole.result));
+    }
+  }
+  finished_.clear();
+}
+
+bool ring_reader::read_one() {
   const unsigned char* start = ring::record_at(&memory_, capacity_, position_);
   const unsigned char* payload = start + ring::alignment;
   ring::line head{};
@@ -98,14 +116,19 @@ bool ring_reader::read_one(const sink& deliver) {
     if (payload_checksum(payload, fields.bytes, key_) != fields.checksum) return false;
     order_loads();
   }
-  assemble(head, payload, deliver);
+  assemble(head, payload);
   position_ += ring::record_bytes(fields.bytes);
   return true;
 }
 
 bool ring_reader::drain(const sink& deliver) {
   const std::uint64_t start = position_;
-  while (position_ - start < capacity_ && read_one(deliver)) {
+  // Kernels fill one half of the ring while the other is written.
+  const std::uint64_t batch = std::min(capacity_ / 2, largest_batch);
+  while (position_ - start < capacity_ && read_one()) {
+    const std::uint64_t batch_end = position_ + batch;
+    while (!unwritten_.empty() && position_ < batch_end && read_one()) continue;
+    write_and_deliver(deliver);
     std::atomic_ref(memory_.released).store(position_, std::memory_order_release);
   }
   return position_ != start;
@@ -114,8 +137,9 @@ bool ring_reader::drain(const sink& deliver) {
 void ring_reader::salvage(const sink& deliver) {
   // Nothing more is released, so no kernel that still runs can write over what is being read.
   for (const std::uint64_t end = position_ + capacity_; position_ < end;) {
-    if (!read_one(deliver)) position_ += ring::alignment;
+    if (!read_one()) position_ += ring::alignment;
   }
+  write_and_deliver(deliver);
 }
 
 void ring_reader::abandon_unfinished() {

@@ -12,14 +12,16 @@
 
 namespace kernelscope::recording {
 
-/// The host's end of a ring: it puts chunks and digests together into records. It only reads and writes memory, so it
+/// The host's end of a ring: it puts chunks and digests together into records. It never calls the driver, so it
 /// goes on while the driver is busy, and after the GPU has faulted. For one thread at a time.
 class ring_reader {
  public:
   using sink = std::function<void(record)>;
 
-  ring_reader(ring::mailbox& memory, std::uint64_t capacity, std::uint64_t key, point_table& points, troubles& admitted)
-      : memory_(memory), capacity_(capacity), key_(key), points_(points), troubles_(admitted) {}
+  /// Large tensors go into files of `store`, if there is one.
+  ring_reader(ring::mailbox& memory, std::uint64_t capacity, std::uint64_t key, point_table& points, troubles& admitted,
+              values_store* store = nullptr)
+      : memory_(memory), capacity_(capacity), key_(key), points_(points), troubles_(admitted), store_(store) {}
 
   /// Reads up to the first record that is not yet whole, and at most once round. Returns whether it read any.
   bool drain(const sink& deliver);
@@ -38,25 +40,33 @@ class ring_reader {
  private:
   /// One passage of which some parts have arrived.
   struct assembly {
+    std::uint64_t point;
     record result;
     std::vector<bool> chunks, digests;
     std::uint64_t missing = 0;
     bool failed = false;
 
     bool has(const ring::header& fields) const;
-    void take(const ring::line& head, const unsigned char* payload);
-    void expect_values(std::uint64_t chunk_bytes);
   };
 
   /// Reads the record at the current position, if it is whole.
-  bool read_one(const sink& deliver);
-  void assemble(const ring::line& head, const unsigned char* payload, const sink& deliver);
+  bool read_one();
+  void assemble(const ring::line& head, const unsigned char* payload);
+  void expect_values(assembly& open, std::uint64_t chunk_bytes);
+  void take(assembly& open, const ring::line& head, const unsigned char* payload);
+  /// Afterwards nothing that has been read is needed in the ring any more.
+  void write_and_deliver(const sink& deliver);
 
   ring::mailbox& memory_;
   const std::uint64_t capacity_, key_;
   point_table& points_;
   troubles& troubles_;
+  values_store* const store_;
   std::uint64_t position_ = 0;
+  /// Chunks that stay in the ring until enough have come for several threads to write.
+  std::vector<values_piece> unwritten_;
+  /// In the order in which their last parts arrived.
+  std::vector<assembly> finished_;
   /// By point and step. There are several of one only while copies of a graph run at once.
   std::multimap<std::pair<std::uint64_t, std::int64_t>, assembly> unfinished_;
 };

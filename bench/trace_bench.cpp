@@ -1,10 +1,11 @@
-// What trace points cost on the host. The trace goes to a temporary folder.
+// What trace points cost on the host. The trace goes to a temporary folder, and needs 3.3 GB there.
 
 #include <cstdlib>
 #include <filesystem>
 #include <kernelscope/trace.hpp>
 
 #include "figure.hpp"
+#include "full_trace.hpp"
 
 namespace ks = kernelscope;
 
@@ -37,5 +38,7 @@ int main() {
     report_figure("16 KiB trace point on the host, " + mode,
                   seconds_for_each_point(folder, ks::view(values), points_on) * 1e6, "us");
   }
+  const std::vector<char> source(full_trace::source_bytes, 1);
+  full_trace::report("full trace of a 1B decoder, from the host", folder, source.data(), source.data());
   std::filesystem::remove_all(folder);
 }

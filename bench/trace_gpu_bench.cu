@@ -1,9 +1,10 @@
-// What trace points cost on the GPU. The traces go to a temporary folder, and need 1 GiB there.
+// What trace points cost on the GPU. The traces go to a temporary folder, and need 3.3 GB there.
 
 #include <cstdlib>
 #include <functional>
 
 #include "figure.hpp"
+#include "full_trace.hpp"
 #include "trace_decoder.cuh"
 
 namespace ks = kernelscope;
@@ -104,6 +105,8 @@ void large_points(const decoder::bf16* values, std::size_t bytes) {
       finish(tracer, 2);
     }
   }
+  full_trace::report("full trace of a 1B decoder, from the GPU", folder, reinterpret_cast<const char*>(values),
+                     static_cast<const char*>(pinned), stream);
   KS_CHECK(cudaFreeHost(pinned));
   report_figure("1 GiB snapshot, while the ring has room", rate(snapshots), "GB/s", "a pinned copy", rate(copies));
   report_figure("1 GiB trace point, watch", rate(summaries), "GB/s");
@@ -133,7 +136,7 @@ int main() {
   if (mkdtemp(folder.data()) == nullptr) return 1;
   int status = 0;
   try {
-    constexpr std::size_t bytes = std::size_t{1} << 30;
+    constexpr std::size_t bytes = full_trace::source_bytes;
     decoder::bf16* values = nullptr;
     KS_CHECK(cudaStreamCreate(&stream));
     KS_CHECK(cudaMalloc(&values, bytes));

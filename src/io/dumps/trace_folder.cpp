@@ -70,7 +70,7 @@ void warn_incomplete(tensor_set& set, const std::string& place, const std::strin
 void report_ending(tensor_set& set, const std::string& place, const metadata& last) {
   const std::string status = value_of(last, trace_metadata::status);
   const std::string reason = printable(value_of(last, trace_metadata::reason));
-  if (status == trace_status::open) {
+  if (status == trace_status::open && reason.empty()) {
     warn_incomplete(set, place, "the trace was cut short, or is still being recorded; its last second may be missing");
   } else if (status == trace_status::stopped) {
     warn_incomplete(set, place, "recording stopped early: " + reason);

@@ -89,6 +89,17 @@ void archive::write(std::vector<record> records) {
   }
 }
 
+void archive::foretell_end(const std::string& reason) {
+  if (closed_) return;
+  try {
+    reason_ = reason;
+    if (make_room(0)) flush(io::trace_status::open);
+    reason_.clear();
+  } catch (const std::exception& failure) {
+    stop(failure);
+  }
+}
+
 void archive::stop(const std::exception& failure) {
   recorded_ -= std::ssize(pending_);
   pending_.clear();

@@ -21,6 +21,8 @@ class archive {
 
   /// Does not throw.
   void write(std::vector<record> records);
+  /// Writes a file that gives a reason, in case it turns out to be the last. Does not throw.
+  void foretell_end(const std::string& reason);
   /// Writes the last file, if it still can. Only the first call counts.
   void close(const char* status, const std::string& reason);
 

@@ -92,10 +92,24 @@ bool writer::drain_rings() {
   return any;
 }
 
+void writer::save_before_handler(std::unique_lock<std::mutex>& lock, const char* signal) {
+  drain_rings();
+  sequencer_.release(sequencer::clock::time_point::max());
+  std::vector<record> batch = sequencer_.take();
+  lock.unlock();
+  room_.notify_all();
+  archive_.write(std::move(batch));
+  archive_.foretell_end(formatted("the program got {}", signal));
+  crash_guard::resume();
+  lock.lock();
+}
+
 std::string writer::write_until_the_end() {
   std::unique_lock lock(mutex_);
   auto written = sequencer::clock::now();
   while (!ending_ && crash_guard::pending_signal() == nullptr) {
+    if (const char* signal = crash_guard::handled_signal()) save_before_handler(lock, signal);
+    if (archive_.is_closed()) return "";
     const bool busy = drain_rings();
     const auto overdue = sequencer::clock::now() - longest_wait;
     sequencer_.release(overdue);

@@ -46,6 +46,7 @@ class writer {
   /// Returns why recording must end, or nothing for a normal end.
   std::string write_until_the_end();
   bool drain_rings();
+  void save_before_handler(std::unique_lock<std::mutex>& lock, const char* signal);
 
   const settings& chosen_;
   point_table& points_;

@@ -128,6 +128,10 @@ extern std::atomic<bool> may_be_tracing;
 bool is_tracing();
 /// For a recorder that has failed: the trace then says that it is incomplete, and why.
 void admit_loss(const std::string& reason);
+/// For a program that does not run to its end, as after an exception: the trace will say that it was cut short.
+void admit_interruption(const std::string& reason);
+/// Ends the trace as an exit does, for a process that will run no exit handlers.
+void finish_at_exit();
 
 inline void trace_from(source_line where, std::string_view name, const tensor_view& tensor, stream on = {},
                        const trace_details& details = {}) {

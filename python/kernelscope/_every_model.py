@@ -11,13 +11,13 @@ import torch
 
 from ._adoption import Adopted, has_weights, owner_of, running_modules
 from ._compiled import RECOMPILE_LIMITS, in_compiled_code
+from ._endings import OPEN_TRACES
 from ._model_recorder import ModelRecorder
 from ._module_recorder import ModuleRecorder
 from ._names import innermost
 from ._operators import Arguments, Keywords
 from ._process_trace import ProcessTrace, note
 from ._servers import disable_compile_cache, is_warming_up
-from ._trace import OPEN_TRACES
 
 # Layers that shared their compiled code each need their own once they have names. No model has more layers than this.
 MOST_LAYERS = 256

@@ -10,9 +10,9 @@ import sys
 import threading
 import time
 from collections.abc import Callable
-from typing import Any, NoReturn
 
 from . import _core
+from ._endings import finish_on_termination, watch_endings, worker_number, wrap_in
 from ._trace import distributed_place
 
 # Those that the recorder takes a rank from. KERNELSCOPE_RANKS and the recorder's other variables apply as they are.
@@ -30,13 +30,6 @@ def note(text: str) -> None:
             notes.write(line)
     except OSError:
         sys.stderr.write(f"kernelscope: {line}")
-
-
-def worker_number() -> int | None:
-    """multiprocessing counts the workers of a process from 1, in the order in which it made them."""
-    multiprocessing = sys.modules.get("multiprocessing")
-    identity: tuple[int, ...] = multiprocessing.current_process()._identity if multiprocessing else ()
-    return identity[-1] if identity else None
 
 
 def wanted_place() -> tuple[int | None, int | None]:
@@ -72,18 +65,6 @@ def wait_and_kill(kill: Callable[[int, int], None], process: int, number: int) -
     kill(process, number)
 
 
-def wrap_in_os(name: str, wrapper: Callable[..., Any]) -> None:
-    """The wrapper is given the function that it replaces. The result can still be pickled."""
-    plain = getattr(os, name)
-
-    @functools.wraps(plain)
-    def wrapped(*arguments: Any, **keywords: Any) -> Any:
-        return wrapper(plain, *arguments, **keywords)
-
-    wrapped.__module__ = "os"
-    setattr(os, name, wrapped)
-
-
 class ProcessTrace:
     """It starts with the first model, so a launcher and other processes without one leave no folder."""
 
@@ -92,20 +73,12 @@ class ProcessTrace:
         self.begin_anew()
         os.register_at_fork(after_in_child=self.begin_anew)
         atexit.register(self.finish)
-        wrap_in_os("_exit", self.finish_and_exit)
-        wrap_in_os("kill", wait_and_kill)
+        wrap_in(os, "kill", wait_and_kill)
 
     def begin_anew(self) -> None:
         self.has_started = False
         self.tracer: _core.Tracer | None = None
         self.lock = threading.Lock()
-
-    def finish_and_exit(self, exit_at_once: Callable[[int], NoReturn], status: int) -> NoReturn:
-        """The forked workers of multiprocessing end this way, and run no exit handlers."""
-        try:
-            self.finish()
-        finally:
-            exit_at_once(status)
 
     def start(self) -> None:
         if self.has_started:
@@ -120,25 +93,11 @@ class ProcessTrace:
                 if not _core.tracing():
                     note(f"a process is not recorded: {error}")
             self.has_started = True
-        self.finish_on_termination()
+        finish_on_termination(lambda frame: self.is_in_model())
+        watch_endings()
 
     def finish(self) -> None:
         """The warnings are in the trace too, which is where `record` reads them."""
         tracer, self.tracer = self.tracer, None
         if tracer is not None:
             tracer.finish()
-
-    def finish_on_termination(self) -> None:
-        """A pool ends its idle workers with SIGTERM. Python runs a handler only between bytecodes, which may delay the
-        end, so other processes get none."""
-        is_pool_worker = worker_number() is not None and sys.modules["multiprocessing"].current_process().daemon
-        is_main_thread = threading.current_thread() is threading.main_thread()
-        if is_pool_worker and is_main_thread and signal.getsignal(signal.SIGTERM) == signal.SIG_DFL:
-            signal.signal(signal.SIGTERM, self.terminate)
-
-    def terminate(self, number: int, frame: object) -> None:
-        # In the middle of a model, the trace is rightly left as cut short.
-        if not self.is_in_model():
-            self.finish()
-        signal.signal(number, signal.SIG_DFL)
-        os.kill(os.getpid(), number)

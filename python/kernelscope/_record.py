@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 from . import _core
 from ._borrow import borrow, library_of
 from ._borrowed import Borrowed
+from ._endings import OPEN_TRACES, watch_endings
 
 
 class Lineage(NamedTuple):
@@ -49,6 +50,8 @@ def record_now(
 ) -> None:
     if not _core.tracing():
         return
+    if not OPEN_TRACES:
+        watch_endings()
     try:
         borrowed = borrow(tensor)
     except _core.Error as error:

@@ -10,12 +10,10 @@ from typing import Any
 
 from . import _core
 from ._borrowed import dtype_name
+from ._endings import OPEN_TRACES, admit_exception, watch_exits
 from ._load import Path
 from ._record import Lineage, record_now
 from ._steps import STEPS
-
-# The folder of each `trace` whose block is running.
-OPEN_TRACES: list[Path] = []
 
 
 def distributed_place() -> tuple[int | None, int | None]:
@@ -65,11 +63,15 @@ def trace(
         elif modules or inputs or gradients or ops:
             raise ValueError("modules, inputs, gradients and ops need a model")
         tracer = start(os.fsdecode(path), bool(overwrite), rank, world_size)
+        watch_exits()
         STEPS.are_marked = False
         OPEN_TRACES.append(path)
         stack.callback(OPEN_TRACES.pop)
         try:
             yield
+        except BaseException as problem:
+            admit_exception(problem)
+            raise
         finally:
             outcome = tracer.finish()
             for text in outcome["warnings"]:

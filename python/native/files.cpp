@@ -193,6 +193,11 @@ void bind_files(nb::module_& module) {
   nb::class_<tracer>(module, "Tracer").def("__init__", start_tracer).def("finish", finish_tracer);
   module.def("tracing", tracing);
   module.def("admit_loss", detail::admit_loss);
+  module.def("admit_interruption", [](const nb::str& reason) {
+    const std::string text = bytes_of(reason);
+    without_gil([&] { detail::admit_interruption(text); });
+  });
+  module.def("finish_at_exit", [] { without_gil([] { detail::finish_at_exit(); }); });
   module.def("record", record, nb::arg(), nb::arg(), nb::arg(), nb::arg(), nb::arg().none(), nb::arg(), nb::arg(),
              nb::arg(), nb::arg());
   module.def("trace_step", [](std::uintptr_t on) { without_gil([&] { trace_step(stream_at(on)); }); });

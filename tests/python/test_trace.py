@@ -125,6 +125,7 @@ def test_filters(tmp_path):
     assert list(ks.load(tmp_path)) == ["0.relu", "1.relu"]
 
 
+@pytest.mark.filterwarnings("ignore:.*cut short. RuntimeError ended it")
 def test_an_exception_removes_the_hooks_and_keeps_what_was_recorded(tmp_path):
     model = nn.Sequential(nn.Linear(8, 8), nn.Linear(3, 3))
     with pytest.raises(RuntimeError, match="shapes"), ks.trace(tmp_path, model, inputs=True, gradients=True):

@@ -118,6 +118,18 @@ TEST_F(host_trace, large_tensors_keep_their_place_and_values_with_any_number_of_
   }
 }
 
+TEST_F(host_trace, an_exception_that_ends_the_tracer_marks_the_trace) {
+  try {
+    const ks::tracer tracer(folder());
+    KS_TRACE("x", ks::view(values));
+    throw std::runtime_error("the program's own");
+  } catch (const std::runtime_error&) {
+    trace_one({.rank = 1});
+  }
+  EXPECT_EQ(warnings_in(read()), folder() + "/rank0: the trace was cut short: an exception ended it\n");
+  EXPECT_EQ(names_in(read()), (names{"x", "x"}));
+}
+
 TEST_F(host_trace, no_name_overwrites_another) {
   {
     const ks::tracer tracer(folder());

@@ -187,6 +187,11 @@ void session::begin_step(stream on) {
   }
 }
 
+void session::admit_interruption(const std::string& reason) {
+  const std::lock_guard lock(devices_mutex_);
+  if (!outcome_ && interruption_.empty()) interruption_ = printable(reason.substr(0, troubles::longest_note));
+}
+
 trace_outcome session::finish(std::chrono::seconds patience) {
   finishing_ = true;
   const std::lock_guard lock(devices_mutex_);
@@ -198,7 +203,7 @@ trace_outcome session::finish(std::chrono::seconds patience) {
   if (chosen_.stated.contains(io::trace_metadata::steps) && direct_steps_ == 0 && !points_.graphs_begin_steps) {
     troubles_.note("KERNELSCOPE_TRACE_STEPS chooses steps, but the program began none: call trace_step");
   }
-  const archive& files = writer_.finish(problem);
+  const archive& files = writer_.finish(problem, interruption_);
   for (auto& [device, ring] : devices_) {
     if (problem.empty()) {
       ring.release();
@@ -211,7 +216,8 @@ trace_outcome session::finish(std::chrono::seconds patience) {
   const auto warn = [&](const std::string& text) {
     outcome_->warnings.push_back(formatted("the trace in {} {}", printable(chosen_.folder), text));
   };
-  if (!files.reason().empty() && !reported_stop_) warn("ends early: " + files.reason());
+  if (!files.reason().empty() && files.reason() != interruption_ && !reported_stop_)
+    warn("ends early: " + files.reason());
   if (troubles_.lost() > 0) warn("lost " + counted(troubles_.lost(), "tensor"));
   if (files.recorded() == 0 && files.reason().empty()) warn("is empty: nothing was recorded");
   for (const std::string& note : troubles_.notes()) outcome_->warnings.push_back(note);

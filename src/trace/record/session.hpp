@@ -4,6 +4,7 @@
 
 #include <atomic>
 #include <chrono>
+#include <exception>
 #include <map>
 #include <mutex>
 #include <optional>
@@ -31,6 +32,10 @@ class session {
            source_line where);
   void begin_step(stream on);
   void admit_loss(const std::string& reason) { troubles_.lose(1, reason); }
+  /// The trace will say that it was cut short. That is no warning, as the program knows.
+  void admit_interruption(const std::string& reason);
+  /// Whether an exception that was thrown since the start is unwinding this thread's stack.
+  bool is_unwinding() const { return std::uncaught_exceptions() > exceptions_at_start_; }
 
   /// Later calls give the same outcome. `patience` is as for `turn_off`.
   trace_outcome finish(std::chrono::seconds patience);
@@ -49,6 +54,7 @@ class session {
   void reopen_graph_devices();
 
   const pid_t process_ = getpid();
+  const int exceptions_at_start_ = std::uncaught_exceptions();
   const settings chosen_;
   point_table& points_;
   const std::function<void()> on_gpu_start_;
@@ -61,6 +67,7 @@ class session {
   std::map<int, device_ring> devices_;
   /// Why a device has no ring. Trying again at each point would be slow.
   std::map<int, std::string> failed_devices_;
+  std::string interruption_;
   std::optional<trace_outcome> outcome_;
   writer writer_;
 };

@@ -49,15 +49,11 @@ std::shared_ptr<session> active_session() {
   return state()->active;
 }
 
-void finish_at_exit() {
-  if (const std::shared_ptr<session> active = active_session()) {
-    active->finish(patience_at_exit);
-    active->report_unseen();
-  }
-}
-
 /// Exit handlers run last first, and this one needs the GPU runtime. So it is registered again once that is up.
-void register_exit_handler() { static_cast<void>(std::atexit(finish_at_exit)); }
+void register_exit_handler() {
+  static_cast<void>(std::atexit(detail::finish_at_exit));
+  static_cast<void>(std::at_quick_exit(detail::finish_at_exit));
+}
 
 void register_exit_handler_for_gpu() {
   static std::once_flag once;
@@ -140,6 +136,17 @@ void detail::admit_loss(const std::string& reason) {
   if (const std::shared_ptr<session> active = active_session()) active->admit_loss(reason);
 }
 
+void detail::admit_interruption(const std::string& reason) {
+  if (const std::shared_ptr<session> active = active_session()) active->admit_interruption(reason);
+}
+
+void detail::finish_at_exit() {
+  if (const std::shared_ptr<session> active = active_session()) {
+    active->finish(patience_at_exit);
+    active->report_unseen();
+  }
+}
+
 void trace(std::string_view name, const tensor_view& tensor, stream on, const trace_details& details,
            source_line where) {
   if (!detail::may_be_tracing) return;
@@ -179,6 +186,9 @@ trace_outcome tracer::end() {
 
 tracer::~tracer() {
   try {
+    if (session_ && session_->belongs_to_this_process() && session_->is_unwinding()) {
+      session_->admit_interruption("an exception ended it");
+    }
     end();
   } catch (const std::exception& failure) {
     recording::report(failure.what());

@@ -137,7 +137,7 @@ std::string writer::write_until_the_end() {
   troubles_.lose(points_.abandon_expected(), "trace points were enqueued, but the GPU never ran them");
   sequencer_.release();
   archive_.write(sequencer_.take());
-  return problem;
+  return problem.empty() ? interruption_ : problem;
 }
 
 void writer::run() {
@@ -162,11 +162,12 @@ void writer::run() {
   crash_guard::disarm();
 }
 
-const archive& writer::finish(const std::string& problem) {
+const archive& writer::finish(const std::string& problem, const std::string& interruption) {
   if (thread_.joinable()) {
     {
       const std::lock_guard lock(mutex_);
       ending_ = problem;
+      interruption_ = interruption;
     }
     work_.notify_one();
     thread_.join();

@@ -38,8 +38,9 @@ class writer {
   /// Rises whenever a ring gives something.
   std::uint64_t progress() const { return progress_; }
 
-  /// Writes what is left. `problem` says why kernels may have been cut off, if they were.
-  const archive& finish(const std::string& problem);
+  /// Writes what is left. `problem` says why kernels may have been cut off, if they were, and `interruption` why the
+  /// program did not run to its end.
+  const archive& finish(const std::string& problem, const std::string& interruption = "");
 
  private:
   void run();
@@ -60,6 +61,7 @@ class writer {
   sequencer sequencer_;
   std::list<ring_reader> rings_;
   std::optional<std::string> ending_;
+  std::string interruption_;
   std::atomic<bool> open_ = true;
   std::atomic<std::uint64_t> progress_ = 0;
   std::thread thread_;

@@ -10,7 +10,7 @@ set(KERNELSCOPE_PUBLIC_NAMES
   set_print_output stream_priorities summarize tensor_view to_html to_json to_string topology topology_of trace
   trace_step tracer
   detail::is_tracing detail::level_is_on detail::may_be_tracing detail::print_level detail::print_point
-  detail::admit_interruption detail::admit_loss detail::finish_at_exit detail::synchronize
+  detail::admit_interruption detail::admit_loss detail::finish_at_exit detail::offer_rank detail::synchronize
   detail::check_page_path detail::read_copy detail::write_file
   detail::compared_weights detail::counterparts detail::step_checker
 )

@@ -126,6 +126,8 @@ namespace detail {
 /// True also until the first trace point has looked at the environment.
 extern std::atomic<bool> may_be_tracing;
 bool is_tracing();
+/// For a process that no launcher gave a rank. It counts if KERNELSCOPE_TRACE has not yet started its trace.
+void offer_rank(int rank, int world_size);
 /// For a recorder that has failed: the trace then says that it is incomplete, and why.
 void admit_loss(const std::string& reason);
 /// For a program that does not run to its end, as after an exception: the trace will say that it was cut short.

@@ -13,10 +13,8 @@ from collections.abc import Callable
 
 from . import _core
 from ._endings import finish_on_termination, watch_endings, worker_number, wrap_in
-from ._trace import distributed_place
+from ._ranks import distributed_place, has_launcher_rank
 
-# Those that the recorder takes a rank from. KERNELSCOPE_RANKS and the recorder's other variables apply as they are.
-LAUNCHER_RANKS = ("RANK", "WORLD_RANK", "OMPI_COMM_WORLD_RANK", "PMI_RANK", "SLURM_PROCID")
 # The recorder has each tensor in a file within this many seconds, if the disk keeps up.
 WRITING_TIME = 1.0
 
@@ -35,7 +33,7 @@ def note(text: str) -> None:
 def wanted_place() -> tuple[int | None, int | None]:
     """A rank and a world size. The recorder finds another place if that one is taken."""
     rank, world_size = distributed_place()
-    if rank is not None or any(variable in os.environ for variable in LAUNCHER_RANKS):
+    if rank is not None or has_launcher_rank():
         return rank, world_size
     number = worker_number()
     if number is None:

@@ -8,6 +8,7 @@ from . import _core
 from ._borrow import borrow, library_of
 from ._borrowed import Borrowed
 from ._endings import OPEN_TRACES, watch_endings
+from ._ranks import is_tracing
 
 
 class Lineage(NamedTuple):
@@ -48,7 +49,7 @@ def record_now(
     precision: str = "",
     lineage: Lineage = UNKNOWN,
 ) -> None:
-    if not _core.tracing():
+    if not is_tracing():
         return
     if not OPEN_TRACES:
         watch_endings()

@@ -12,16 +12,9 @@ from . import _core
 from ._borrowed import dtype_name
 from ._endings import OPEN_TRACES, admit_exception, watch_exits
 from ._load import Path
+from ._ranks import distributed_place, is_tracing
 from ._record import Lineage, record_now
 from ._steps import STEPS
-
-
-def distributed_place() -> tuple[int | None, int | None]:
-    """The rank and the world size of torch.distributed, if it is in use."""
-    distributed = sys.modules.get("torch.distributed")
-    if distributed and distributed.is_available() and distributed.is_initialized():
-        return distributed.get_rank(), distributed.get_world_size()
-    return None, None
 
 
 def start(folder: str, overwrite: bool, rank: int | None, world_size: int | None) -> _core.Tracer:
@@ -104,7 +97,7 @@ def record(
     torch = sys.modules.get("torch")
     precision_name = "" if precision is None else dtype_name(precision)
     compiling = torch is not None and torch.compiler.is_compiling()
-    if not compiling and not _core.tracing():
+    if not compiling and not is_tracing():
         return
     links = [inputs] if isinstance(inputs, str) else inputs
     lineage = Lineage(
@@ -135,5 +128,5 @@ def trace_step() -> None:
 
     Each call of a traced model begins a step too, until this has been called.
     """
-    if _core.tracing():
+    if is_tracing():
         STEPS.mark()

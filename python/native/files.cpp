@@ -192,6 +192,7 @@ nb::object report_fields(const diff_report& report) {
 void bind_files(nb::module_& module) {
   nb::class_<tracer>(module, "Tracer").def("__init__", start_tracer).def("finish", finish_tracer);
   module.def("tracing", tracing);
+  module.def("offer_rank", detail::offer_rank);
   module.def("admit_loss", detail::admit_loss);
   module.def("admit_interruption", [](const nb::str& reason) {
     const std::string text = bytes_of(reason);

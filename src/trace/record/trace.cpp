@@ -30,6 +30,8 @@ struct process_state {
   std::mutex mutex;
   std::shared_ptr<session> active;
   bool has_read_environment = false;
+  /// For the trace that KERNELSCOPE_TRACE starts.
+  trace_options offered;
   /// Whether KERNELSCOPE_TRACE started the trace, which is then of the whole run.
   bool is_of_whole_run = false;
   /// In a forked child, the trace that it does not add to, until it has said so.
@@ -118,7 +120,7 @@ std::shared_ptr<session> recording_session() {
   if (!process.active && !std::exchange(process.has_read_environment, true)) {
     try {
       const std::string folder(environment_value("KERNELSCOPE_TRACE"));
-      if (!folder.empty()) start(folder, {}, true);
+      if (!folder.empty()) start(folder, process.offered, true);
     } catch (const std::exception& failure) {
       recording::report(formatted("{}. This run is NOT traced", failure.what()));
     }
@@ -131,6 +133,11 @@ std::shared_ptr<session> recording_session() {
 }  // namespace
 
 bool detail::is_tracing() { return recording_session() != nullptr || follower() != nullptr; }
+
+void detail::offer_rank(int rank, int world_size) {
+  const std::lock_guard lock(state()->mutex);
+  state()->offered = {.rank = rank, .world_size = world_size};
+}
 
 void detail::admit_loss(const std::string& reason) {
   if (const std::shared_ptr<session> active = active_session()) active->admit_loss(reason);

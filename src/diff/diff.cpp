@@ -6,6 +6,7 @@
 
 #include "core/format.hpp"
 #include "core/text.hpp"
+#include "diff/alarms.hpp"
 #include "diff/faults.hpp"
 #include "diff/measure/quantile.hpp"
 #include "diff/notes.hpp"
@@ -123,6 +124,7 @@ diff_report diff_sets(const tensor_set& reference, const tensor_set& run, const 
   report.faults = std::move(result.faults);
   report.sensitivity = sensitivity_of(measured, result.judged);
   add_notes(measured, result.judged, report);
+  add_unpaired_alarm(run, report);
 
   if (std::ranges::count(result.judged, status::unchecked, &judgement::is) == std::ssize(result.judged)) {
     // Empty tensors of one shape are equal, but they say nothing of a run.

@@ -44,7 +44,7 @@ std::string pairing_line(const diff_tensor& tensor) {
 }
 
 bool is_plainly_paired(const diff_tensor& tensor) {
-  return tensor.paired_by == "name" && tensor.pairing_detail.empty();
+  return (tensor.paired_by == "name" || tensor.paired_by == "none") && tensor.pairing_detail.empty();
 }
 
 /// " with NAME (FORMAT), ...", or nothing.

@@ -6,6 +6,7 @@ import subprocess
 import sys
 import textwrap
 
+import numpy as np
 import pytest
 
 ks = pytest.importorskip("kernelscope", reason="build with -DKERNELSCOPE_PYTHON=ON")
@@ -108,3 +109,19 @@ def test_the_last_tensors_are_kept_and_the_trace_says_how_it_ended(run, lines, s
     assert ("Fatal Python error" in done.stderr) == ("faulthandler" in lines)
     assert [tensor.name for tensor in report.tensors] == ["first", "last"]
     assert report.incomplete == bool(reason) and reason in " ".join(report.warnings)
+
+
+def test_an_alarm_on_a_tensor_that_the_reference_lacks_is_the_fault(tmp_path, monkeypatch):
+    monkeypatch.setenv("KERNELSCOPE_TRACE_MODE", "watch")
+    before, scores = np.linspace(1, 2, 64), np.ones((3, 5))
+    scores[2, 1] = np.inf
+    with ks.trace(tmp_path / "reference"):
+        ks.record("before", before)
+    for name, factor in ("run", 1), ("wrong earlier", 100):
+        with ks.trace(tmp_path / name):
+            ks.record("before", before * factor)
+            ks.record("scores", scores)
+    report = ks.diff(tmp_path / "reference", tmp_path / "run")
+    assert (report.first_fault.name, report.first_fault.last_good) == ("scores", "before")
+    assert "inf at [2, 1]" in str(report)
+    assert ks.diff(tmp_path / "reference", tmp_path / "wrong earlier").first_fault.name == "before"

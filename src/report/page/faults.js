@@ -25,7 +25,7 @@ function factsOf(fault, index) {
   const tensor = tensors[fault.position];
   const facts = [shapeOf(tensor), `${noun} ${fault.position + 1} of ${tensors.length}`];
   if (fault.source) facts.push('traced at ' + fault.source);
-  if (tensor.paired_by !== 'name') facts.push(`paired with ${tensor.reference_name} by ${tensor.paired_by}`);
+  if (!['name', 'none'].includes(tensor.paired_by)) facts.push(`paired with ${tensor.reference_name} by ${tensor.paired_by}`);
   if (fault.error > fault.expected && fault.expected) facts.push(`error ${figure(fault.error)}, expected ${figure(fault.expected)}`);
   if (index === 0 && tensors.length > 1 && !report.independent) {
     facts.push(fault.last_good === null ? 'no tensor before it is right, so the inputs may differ'

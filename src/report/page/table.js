@@ -8,7 +8,7 @@ function makeTable() {
     const first = Math.floor(scroller.scrollTop / rowHeight);
     byId('rows').replaceChildren(...shown.slice(first, first + rowsInView).map((position, i) => {
       const tensor = tensors[position];
-      const pairing = (tensor.paired_by === 'name' ? 'by name' : `${tensor.reference_name} by ${tensor.paired_by}`) +
+      const pairing = ({name: 'by name', none: 'unpaired'}[tensor.paired_by] ?? `${tensor.reference_name} by ${tensor.paired_by}`) +
                       (tensor.pairing_guessed ? ' (a guess)' : '') + (tensor.pairing_detail ? ': ' + tensor.pairing_detail : '');
       const made = row(position === chosen ? 'row chosen' : 'row',
                        [position + 1, tensor.name + (tensor.rank === null ? '' : ` (rank ${tensor.rank})`), tensor.status,

@@ -69,6 +69,8 @@ struct trace_details {
   std::string_view mask = {}, positions = {};
   /// On a model's first input: the path or the name that its weights were loaded from.
   std::string_view model = {};
+  /// If it is only this rank's shard or partial sum: how many ranks' parts make the whole.
+  int parts = 1;
 };
 
 struct source_line {

@@ -10,7 +10,7 @@ from typing import Any, cast
 
 import torch
 
-from ._from_torch import local_part
+from ._dtensors import own_part, parts_of
 from ._record import Lineage, record_now
 from ._servers import is_warming_up
 
@@ -70,7 +70,8 @@ def record_later(
 ) -> None:
     rows = None if valid_rows is None else torch.as_tensor(valid_rows)
     names = SEPARATOR.join(axes or ())
-    torch.ops.kernelscope.record(ORDER, tensor.detach(), rows, name, names, precision, as_json(*lineage))
+    fields = as_json(*lineage[:-1], parts_of(tensor))
+    torch.ops.kernelscope.record(ORDER, own_part(tensor).detach(), rows, name, names, precision, fields)
 
 
 def callable_later(target: object) -> str:
@@ -82,7 +83,7 @@ def callable_later(target: object) -> str:
 
 def call_later(key: str, method: str, tensors: list[Any], constants: tuple[Any, ...]) -> None:
     """Each run of the graph calls the method with the tensors and then the constants, as JSON gives them back."""
-    values = [local_part(tensor).detach() for tensor in tensors]
+    values = [own_part(tensor).detach() for tensor in tensors]
     torch.ops.kernelscope.call(ORDER, values, key, method, as_json(*constants))
 
 

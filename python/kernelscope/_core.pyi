@@ -108,7 +108,7 @@ def record(
     precision: str,
     file: str,
     line: int,
-    lineage: tuple[str, Sequence[tuple[str, int]], Sequence[str], str, str, str],
+    lineage: tuple[str, Sequence[tuple[str, int]], Sequence[str], str, str, str, int],
     /,
 ) -> None: ...
 def offer_rank(rank: int, world_size: int, /) -> None: ...

@@ -6,6 +6,7 @@ import torch
 
 from ._borrowed import Borrowed, dtype_name, view_of, view_of_pairs
 from ._core import Error
+from ._dtensors import is_distributed
 
 # The private call is the one that Triton uses. The public one is slower, since it builds a Stream object.
 stream_of = getattr(torch._C, "_cuda_getCurrentRawStream", lambda gpu: torch.cuda.current_stream(gpu).cuda_stream)
@@ -31,10 +32,6 @@ def dense(tensor: Any) -> Any:
     if tensor.is_conj() or tensor.is_neg():
         tensor = tensor.resolve_conj().resolve_neg()
     return tensor if tensor.is_cuda or tensor.is_cpu else tensor.cpu()
-
-
-def is_distributed(tensor: object) -> bool:
-    return hasattr(tensor, "device_mesh") and hasattr(tensor, "to_local")
 
 
 def local_part(tensor: Any) -> Any:

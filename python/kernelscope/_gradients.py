@@ -3,7 +3,6 @@
 import functools
 from typing import Any
 
-from ._from_torch import local_part
 from ._record import record_now
 
 
@@ -17,7 +16,7 @@ class Gradients:
 
     def record(self, name: str, gradient: Any) -> None:
         if self.active and gradient is not None:
-            record_now(f"{name}:grad", local_part(gradient), self.source, precision=self.precision)
+            record_now(f"{name}:grad", gradient, self.source, precision=self.precision)
 
     def await_output(self, name: str, tensor: Any, precision: str) -> None:
         self.precision = precision

@@ -12,7 +12,6 @@ import torch
 from . import _core
 from ._flow import CONSTANT, UNSEEN, Origin
 from ._following import Follower
-from ._from_torch import local_part
 from ._names import input_name, loaded_from, own_modules, own_tensors, setting_of, tensors_in_argument
 from ._record import Lineage, record_now
 from ._steps import STEPS
@@ -86,12 +85,19 @@ class ModelRecorder:
 
     def store(self, name: str, tensor: torch.Tensor, source: Source, precision: str, lineage: Lineage) -> None:
         try:
-            record_now(name, local_part(tensor), source, precision=precision, lineage=lineage)
+            record_now(name, tensor, source, precision=precision, lineage=lineage)
         except _core.Error as refusal:
             self.follower.fail(refusal)
 
     def record(
-        self, name: str, tensor: torch.Tensor, op: str, source: Source, precision: str, origin: Origin, in_encoder: bool
+        self,
+        name: str,
+        tensor: torch.Tensor,
+        lineage: Lineage,
+        source: Source,
+        precision: str,
+        origin: Origin,
+        in_encoder: bool,
     ) -> None:
         """`in_encoder` says where the module is. What the tensor was computed from says more, where that is known: the
         keys of cross-attention belong to the encoder's tokens, and both halves may share their embedding."""
@@ -99,9 +105,8 @@ class ModelRecorder:
             in_encoder = all(each.in_encoder for each in origin.inputs)
         candidates = (self.tokens.encoder,) if in_encoder else (self.tokens.own, self.tokens.kept)
         tokens = next((each for each in candidates if each and each.fit(tensor)), None)
-        lineage = Lineage(op)
         if tokens is not None:
-            lineage = Lineage(op, mask=tokens.mask, positions="" if tokens.has_keys(tensor) else tokens.positions)
+            lineage = lineage._replace(mask=tokens.mask, positions="" if tokens.has_keys(tensor) else tokens.positions)
         store = functools.partial(self.store, name, tensor, source, precision)
         self.follower.record(name, tensor, origin, lineage, store, in_encoder)
 

@@ -9,6 +9,7 @@ import torch
 
 from ._compiled import call_later, callable_later, in_compiled_code
 from ._core import Error
+from ._dtensors import parts_of
 from ._flow import UNSEEN, Origin, merged
 from ._following import Call, is_called_from
 from ._gradients import Gradients
@@ -25,6 +26,7 @@ from ._names import (
 )
 from ._operators import Arguments, Keywords, Operator, operator_name, place_of_call, tensors_among
 from ._precision import precision_of, uses_tf32
+from ._record import Lineage
 from ._tokens import cached_tokens, is_integral, is_stateless
 
 # These leave their fused kernels for other code if they find that operators are being watched.
@@ -159,7 +161,7 @@ class ModuleRecorder:
         """Returns the precision that the tensor was computed in."""
         precision = precision_of(tensor, tf32)
         origin = origin if self.model.follower.follows else UNSEEN
-        self.model.record(name, tensor, op, self.source, precision, origin, self.in_encoder)
+        self.model.record(name, tensor, Lineage(op), self.source, precision, origin, self.in_encoder)
         return precision
 
     def record_operator(
@@ -185,7 +187,7 @@ class ModuleRecorder:
             is_statistic = not tensor.is_nested and tensor.ndim > 1 and tensor.shape[-1] == 1
             if (origin.inputs or not origin.known) and tensor.dtype != torch.bool and not is_statistic:
                 precision = precision_of(tensor, uses_tf32(module))
-                self.model.record(each, tensor, operator.name, source, precision, origin, self.in_encoder)
+                self.model.record(each, tensor, Lineage(operator.name), source, precision, origin, self.in_encoder)
 
     def before_compiled(self, arguments: Arguments, keywords: Keywords) -> None:
         """Only tensors and constants can cross into a graph, so a cache is not asked for its length."""
@@ -218,14 +220,14 @@ class ModuleRecorder:
     def record_compiled(self, tensors: list[tuple[str, Any]], are_outputs: bool) -> None:
         for name, tensor in tensors:
             wants_gradient = are_outputs and self.gradients is not None and tensor.requires_grad
-            facts = (name, self.op if are_outputs else "", precision_of(tensor, self.tf32))
+            facts = (name, self.op if are_outputs else "", parts_of(tensor), precision_of(tensor, self.tf32))
             call_later(self.key, "record_from_graph", [tensor], (*facts, wants_gradient and torch.is_grad_enabled()))
 
     def record_from_graph(
-        self, tensors: list[torch.Tensor], name: str, op: str, precision: str, wants_gradient: bool
+        self, tensors: list[torch.Tensor], name: str, op: str, parts: int, precision: str, wants_gradient: bool
     ) -> None:
         if wants_gradient:
             raise Error(f'trace: the gradient of "{name}" is out of reach inside torch.compile; trace the eager model')
-        self.model.record(name, tensors[0], op, self.source, precision, UNSEEN, self.in_encoder)
+        self.model.record(name, tensors[0], Lineage(op, parts=parts), self.source, precision, UNSEEN, self.in_encoder)
         # The compiler reuses its buffers, unseen.
         self.model.follower.watcher.flow.assign(tensors[0], UNSEEN)

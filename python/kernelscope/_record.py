@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 from . import _core
 from ._borrow import borrow, library_of
 from ._borrowed import Borrowed
+from ._dtensors import NO_PARTS, is_distributed, own_part, parts_of
 from ._endings import OPEN_TRACES, watch_endings
 from ._ranks import is_tracing
 
@@ -20,6 +21,8 @@ class Lineage(NamedTuple):
     mask: str = ""
     positions: str = ""
     model: str = ""
+    # How many ranks' shards or partial sums make the whole.
+    parts: int = 1
 
 
 UNKNOWN = Lineage()
@@ -42,7 +45,7 @@ def row_count(valid_rows: Any, tensor: Borrowed) -> tuple[int, Borrowed | None]:
 
 def record_now(
     name: str,
-    tensor: object,
+    tensor: Any,
     source: tuple[str, int],
     axes: Sequence[str] | None = None,
     valid_rows: object = None,
@@ -53,6 +56,11 @@ def record_now(
         return
     if not OPEN_TRACES:
         watch_endings()
+    if is_distributed(tensor):
+        lineage, tensor = lineage._replace(parts=parts_of(tensor)), own_part(tensor)
+    if lineage.parts == NO_PARTS:
+        _core.admit_loss(f"{_core.printable(name)} is a DTensor that awaits more than a sum; record its full_tensor()")
+        return
     try:
         borrowed = borrow(tensor)
     except _core.Error as error:

@@ -86,6 +86,7 @@ def record(
     model: str = "",
 ) -> None:
     """Adds a copy of the tensor to the trace. It does nothing outside `trace`, unless KERNELSCOPE_TRACE is set.
+    Of a DTensor, each rank records its own part.
 
     `axes` names each axis. `valid_rows` says how many positions of the first axis hold values; given as a tensor on the
     GPU, it is read at each replay of a graph. `precision` is the format it was computed in, where its dtype misleads.

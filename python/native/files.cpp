@@ -21,15 +21,19 @@ using optional_shape = std::optional<std::vector<std::int64_t>>;
 
 /// The fields of `Lineage` in _record.py.
 using lineage =
-    std::tuple<nb::str, std::vector<std::pair<nb::str, int>>, std::vector<nb::str>, nb::str, nb::str, nb::str>;
+    std::tuple<nb::str, std::vector<std::pair<nb::str, int>>, std::vector<nb::str>, nb::str, nb::str, nb::str, int>;
 
 void record(const nb::str& name, const tensor_view& tensor, std::uintptr_t on, std::int64_t rows,
             const tensor_view* rows_tensor, const std::string& precision, const nb::str& file, int line,
             const lineage& from) {
-  const auto& [op, inputs, weights, mask, positions, model] = from;
+  const auto& [op, inputs, weights, mask, positions, model, parts] = from;
   const std::array texts = {bytes_of(op), bytes_of(mask), bytes_of(positions), bytes_of(model)};
-  trace_details details{
-      .precision = precision, .op = texts[0], .mask = texts[1], .positions = texts[2], .model = texts[3]};
+  trace_details details{.precision = precision,
+                        .op = texts[0],
+                        .mask = texts[1],
+                        .positions = texts[2],
+                        .model = texts[3],
+                        .parts = parts};
   for (const auto& [input, earlier] : inputs) details.inputs.emplace_back(bytes_of(input), earlier);
   for (const nb::str& weight : weights) details.weights.push_back(bytes_of(weight));
   if (rows_tensor != nullptr && rows_tensor->type() == dtype::i32) {

@@ -130,6 +130,18 @@ TEST_F(host_trace, an_exception_that_ends_the_tracer_marks_the_trace) {
   EXPECT_EQ(names_in(read()), (names{"x", "x"}));
 }
 
+TEST_F(host_trace, a_part_does_not_pass_for_the_whole) {
+  ks::trace_details half;
+  half.parts = 2;
+  for (int rank = 0; rank < 2; ++rank) {
+    const ks::tracer tracer(folder(), {.rank = rank});
+    KS_TRACE("x", ks::view(values), {}, half);
+  }
+  EXPECT_EQ(warnings_in(read()), "");
+  EXPECT_WARNING(read("trace/rank1"), "only part of 1 tensor");
+  EXPECT_TRUE(read("trace/rank1").attributes.contains("incomplete"));
+}
+
 TEST_F(host_trace, no_name_overwrites_another) {
   {
     const ks::tracer tracer(folder());

@@ -145,6 +145,7 @@ void apply_attributes(stored_tensor& tensor) {
   }
   if (const auto axes = attributes.find(trace_key::axes); axes != attributes.end()) name_axes(tensor, axes->second);
   check_count(tensor, trace_key::step, INT64_MAX);
+  check_count(tensor, trace_key::parts, INT32_MAX);
   check_count(tensor, trace_key::valid_rows, tensor.shape.empty() ? 1 : tensor.shape[0]);
 }
 

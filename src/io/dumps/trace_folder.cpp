@@ -104,6 +104,26 @@ void report_summaries(tensor_set& set) {
   }
 }
 
+/// A shard or a partial sum must not pass for the whole.
+void report_missing_parts(tensor_set& set) {
+  std::map<std::string_view, std::int64_t> present;
+  for (const stored_tensor& tensor : set.tensors) {
+    if (tensor.attributes.contains(trace_key::parts)) ++present[tensor.name];
+  }
+  const auto lacks_parts = [&](const stored_tensor& tensor) {
+    const std::int64_t parts = count_of(tensor.attributes, trace_key::parts);
+    return parts > 0 && present.at(tensor.name) < parts;
+  };
+  if (present.empty()) return;
+  const auto first = std::ranges::find_if(set.tensors, lacks_parts);
+  if (first == set.tensors.end()) return;
+  warn_incomplete(
+      set, set.path,
+      formatted("it holds only part of {}, such as {}: {} of its {} shards or partial sums",
+                counted(std::ranges::count_if(set.tensors, lacks_parts), "tensor"), quoted_excerpt(first->name),
+                present.at(first->name), first->attributes.at(trace_key::parts)));
+}
+
 /// In milliseconds; 0 where the files do not say.
 struct rank_times {
   std::int64_t started = 0, ended = 0;
@@ -225,6 +245,7 @@ tensor_set load_trace_folder(const std::string& path) {
   if (!lone_rank_folder) report_missing_ranks(set, ranks, world_size.value_or(0));
   report_stale_ranks(set, times);
   report_other_groups(set);
+  report_missing_parts(set);
   report_summaries(set);
   return set;
 }
@@ -240,6 +261,7 @@ void apply_trace_metadata(tensor_set& file) {
   } else {
     report_ending(file, file.path, stated);
   }
+  report_missing_parts(file);
   report_summaries(file);
 }
 

@@ -56,6 +56,7 @@ inline constexpr char weights[] = "weights";
 inline constexpr char mask[] = "mask";
 inline constexpr char positions[] = "positions";
 inline constexpr char model[] = "model";
+inline constexpr char parts[] = "parts";
 inline constexpr char alarm[] = "alarm";
 inline constexpr char alarm_index[] = "alarm_index";
 inline constexpr char alarm_row[] = "alarm_row";

@@ -45,6 +45,7 @@ file_entry::file_entry(record from, std::string name, const stored_links& links,
   if (!links.mask.empty()) add(key::mask, io::json_string(links.mask));
   if (!links.positions.empty()) add(key::positions, io::json_string(links.positions));
   if (!origin.model.empty()) add(key::model, io::json_string(origin.model));
+  if (origin.parts > 1) add(key::parts, std::to_string(origin.parts));
   if (found) {
     add(key::alarm, io::json_string(found->kind));
     add(key::alarm_value, io::json_string(found->value));

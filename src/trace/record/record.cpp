@@ -74,6 +74,8 @@ std::shared_ptr<const point> describe_point(std::string_view name, const tensor_
   result->type = tensor.type();
   result->shape = tensor.shape();
   result->precision = storable(details.precision);
+  if (details.parts < 1) fail("trace", "\"{}\" is one of {} parts; expected 1 or more", printable(name), details.parts);
+  result->parts = details.parts;
   describe_lineage(details, *result);
   if (!where.file.empty()) {
     const std::string_view file = where.file.substr(where.file.size() - std::min(where.file.size(), longest_text));

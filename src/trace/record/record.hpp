@@ -27,6 +27,7 @@ struct point {
   std::vector<std::string> weights{};
   /// The length of all those.
   std::size_t lineage_bytes = 0;
+  int parts = 1;
 
   /// The length of all its text.
   std::uint64_t text_bytes() const;

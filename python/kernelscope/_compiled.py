@@ -9,14 +9,17 @@ from collections.abc import Iterator, Sequence
 from typing import Any, cast
 
 import torch
+from torch.utils._python_dispatch import _disable_current_modes
 
 from ._dtensors import own_part, parts_of
+from ._graph_capture import run_while_compiling
 from ._record import Lineage, record_now
 from ._servers import is_warming_up
 
 # Every trace point claims to write this tensor. That keeps the compiler from dropping or reordering them.
-# With an element, it would make Inductor build a C++ kernel to write it back.
-with torch.inference_mode(False):
+# With an element, it would make Inductor build a C++ kernel to write it back. This module may be imported under any
+# mode, such as one that makes fake tensors.
+with torch.inference_mode(False), _disable_current_modes():
     ORDER = torch.empty(0, device="cpu")
 
 LIBRARY = cast(Any, torch.library.Library)("kernelscope", "DEF")
@@ -57,12 +60,9 @@ for operator, implementation in (("record", run_record), ("call", run_call)):
     torch.library.register_fake(f"kernelscope::{operator}", lambda *arguments: None, lib=LIBRARY)
 
 
+@run_while_compiling
 def as_json(*fields: object) -> str:
     return json.dumps(fields)
-
-
-# This is all that torch.compiler.assume_constant_result does, apart from importing the compiler, which takes seconds.
-as_json._dynamo_marked_constant = True  # type: ignore[attr-defined]
 
 
 def record_later(

@@ -12,6 +12,7 @@ import torch
 from ._adoption import Adopted, has_weights, owner_of, running_modules
 from ._compiled import RECOMPILE_LIMITS, in_compiled_code
 from ._endings import OPEN_TRACES
+from ._graph_capture import is_capturing_graph
 from ._model_recorder import ModelRecorder
 from ._module_recorder import ModuleRecorder
 from ._names import innermost
@@ -29,7 +30,6 @@ TRACE = ProcessTrace(is_in_model=lambda: bool(ADOPTED.follower.watcher.calls))
 Result = TypeVar("Result")
 
 plain_call = torch.nn.Module.__call__
-is_exporting = getattr(torch.compiler, "is_exporting", lambda: False)
 
 
 def is_part_of_no_model(module: torch.nn.Module) -> bool:
@@ -43,7 +43,7 @@ def recorder_for(module: torch.nn.Module) -> ModuleRecorder | None:
     if OPEN_TRACES:
         note("the program records a trace of its own with ks.trace; what ran inside that is not recorded here")
         return None
-    if torch._C._get_tracing_state():
+    if is_capturing_graph():
         return None
     if id(module) not in RECORDERS:
         owner = owner_of(module, sys._getframe(1))
@@ -107,7 +107,7 @@ def replace_call() -> None:
             if recorder is None:
                 return plain_call(self, *arguments, **keywords)
             return recorded_call(recorder, self, arguments, keywords)
-        recorder = None if is_exporting() else RECORDERS.get(id(self))
+        recorder = None if is_capturing_graph() else RECORDERS.get(id(self))
         if recorder is None:
             return plain_call(self, *arguments, **keywords)
         recorder.before(self, arguments, keywords)

@@ -13,6 +13,7 @@ from ._dtensors import parts_of
 from ._flow import UNSEEN, Origin, merged
 from ._following import Call, is_called_from
 from ._gradients import Gradients
+from ._graph_capture import is_capturing_graph
 from ._model_recorder import ModelRecorder, Step
 from ._names import (
     innermost,
@@ -71,7 +72,7 @@ class ModuleRecorder:
         return {"active": False}
 
     def before(self, module: torch.nn.Module, arguments: Arguments, keywords: Keywords) -> None:
-        if not self.active:
+        if not self.active or is_capturing_graph():
             return
         if in_compiled_code():
             self.before_compiled(arguments, keywords)
@@ -81,7 +82,7 @@ class ModuleRecorder:
 
     def after(self, module: torch.nn.Module, arguments: object, output: object) -> None:
         """`output` is None if the module raised."""
-        if not self.active:
+        if not self.active or is_capturing_graph():
             return
         if in_compiled_code():
             self.record_compiled(tensors_in(self.output_name, output) if self.chosen else [], True)

@@ -71,6 +71,19 @@ def trace(
                 warnings.warn(_core.printable(text), RuntimeWarning, stacklevel=3)
 
 
+def is_left_out_of_graph() -> bool:
+    if "torch" not in sys.modules:
+        return False
+    from ._graph_capture import leaves_point_out
+
+    return leaves_point_out()
+
+
+def is_compiling() -> bool:
+    torch = sys.modules.get("torch")
+    return torch is not None and bool(torch.compiler.is_compiling())
+
+
 def record(
     name: str,
     tensor: object,
@@ -95,10 +108,9 @@ def record(
     (name, n) the n-th before that. Each of `weights` is "NAME=FORMAT". `mask` and `positions` name traced tensors that
     describe its tokens. `model`, on a model's first input, is where its weights were loaded from.
     """
-    torch = sys.modules.get("torch")
     precision_name = "" if precision is None else dtype_name(precision)
-    compiling = torch is not None and torch.compiler.is_compiling()
-    if not compiling and not is_tracing():
+    compiling = is_compiling()
+    if not (compiling or is_tracing()) or is_left_out_of_graph():
         return
     links = [inputs] if isinstance(inputs, str) else inputs
     lineage = Lineage(
@@ -129,5 +141,9 @@ def trace_step() -> None:
 
     Each call of a traced model begins a step too, until this has been called.
     """
-    if is_tracing():
+    if is_compiling():
+        is_on = not is_left_out_of_graph() and _core.tracing()
+    else:
+        is_on = is_tracing() and not is_left_out_of_graph()
+    if is_on:
         STEPS.mark()

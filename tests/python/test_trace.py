@@ -2,6 +2,7 @@ import collections
 import copy
 import dataclasses
 import inspect
+import io
 
 import numpy as np
 import pytest
@@ -256,3 +257,46 @@ def test_record_names_its_inputs_and_weights(tmp_path, compiled):
         (torch.compile(step, backend="aot_eager", fullgraph=True) if compiled else step)(torch.ones(4))
     attributes = ks.load(tmp_path / "run").attributes_of("y")
     assert (attributes["op"], attributes["inputs"], attributes["weights"]) == ("add", '["x#2", "x"]', '["w=Q4_K"]')
+
+
+def onnx_operators(model, x):
+    onnx, file = pytest.importorskip("onnx"), io.BytesIO()
+    torch.onnx.export(model, (x,), file, dynamo=False)
+    return [node.op_type for node in onnx.load_from_string(file.getvalue()).graph.node]
+
+
+GRAPHS = {
+    "fx": lambda model, x: [node.target for node in torch.fx.symbolic_trace(model).graph.nodes],
+    "export": lambda model, x: [node.target for node in torch.export.export(model, (x,)).graph.nodes],
+    "strict export": lambda model, x: [
+        node.target for node in torch.export.export(model, (x,), strict=True).graph.nodes if node.op == "call_function"
+    ],
+    "onnx": onnx_operators,
+}
+
+
+class Unmarked(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.linear, self.marks = nn.Linear(8, 8), False
+
+    def forward(self, x):
+        x = self.linear(x)
+        if self.marks:
+            ks.trace_step()
+            ks.record("hidden", x)
+        return x.relu()
+
+
+@pytest.mark.filterwarnings("ignore::DeprecationWarning")
+@pytest.mark.parametrize("graph_of", GRAPHS.values(), ids=GRAPHS)
+def test_captured_graphs_have_no_trace_points(tmp_path, graph_of):
+    model, x = Unmarked(), torch.randn(3, 8)
+    plain = graph_of(model, x)
+    model.marks = True
+    assert graph_of(model, x) == plain
+    with ks.trace(tmp_path, model):
+        with pytest.warns(RuntimeWarning, match="has no trace points"):
+            assert graph_of(model, x) == plain
+        y = torch.compile(model, backend="eager")(x)
+    assert_holds(tmp_path, {"linear": model.linear(x), "hidden": model.linear(x), "output": y})

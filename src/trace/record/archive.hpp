@@ -9,6 +9,7 @@
 #include "trace/record/file_builder.hpp"
 #include "trace/record/rank_folder.hpp"
 #include "trace/record/troubles.hpp"
+#include "trace/record/values_store.hpp"
 
 namespace kernelscope::recording {
 

@@ -128,7 +128,9 @@ void session::copy_values(const tensor_view& tensor, record& next) {
   const bool is_as_stored = source.is_contiguous() && source.bit_offset == 0 && source.size * source.bits % 8 == 0;
   if (is_as_stored) next.file = writer_.store().create(bytes, next.origin->text_bytes());
   if (next.file) {
-    writer_.store().write({{next.file.get(), 0, source.data, bytes}});
+    stripe_queue stripes(writer_.store().pool());
+    stripes.add(0, *next.file, {0, source.data, bytes});
+    stripes.write_all();
     next.file->close();
     return;
   }

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <atomic>
+#include <chrono>
 #include <cstring>
 
 #include "backend/ring/job.hpp"
@@ -11,8 +12,9 @@
 namespace kernelscope::recording {
 namespace {
 
-/// Enough to keep 16 threads writing, and few enough files to be open at once.
-constexpr std::uint64_t largest_batch = 64 << 20;
+/// A drain ends by waiting for its last writes, with threads idle. So while tensors go into files, it goes on past one
+/// round of the ring for this long.
+constexpr auto longest_drain = std::chrono::milliseconds(100);
 
 std::uint64_t payload_checksum(const unsigned char* payload, std::uint32_t bytes, std::uint64_t key) {
   std::uint64_t sum = 0;
@@ -65,10 +67,14 @@ void ring_reader::take(assembly& open, const ring::line& head, const unsigned ch
     expect_values(open, fields.chunk_bytes);
     open.chunks.at(fields.part) = true;
     const std::uint64_t offset = fields.part * fields.chunk_bytes;
-    if (result.file) unwritten_.push_back({result.file.get(), offset, payload, fields.bytes});
+    if (result.file) {
+      stripes_->add(position_, *result.file, {offset, payload, fields.bytes});
+      stored_bytes_ += ring::record_bytes(fields.bytes);
+    }
     if (result.values) std::memcpy(result.values.get() + offset, payload, fields.bytes);
   }
   --open.missing;
+  open.position = position_;
 }
 
 void ring_reader::assemble(const ring::line& head, const unsigned char* payload) {
@@ -87,9 +93,13 @@ void ring_reader::assemble(const ring::line& head, const unsigned char* payload)
   unfinished_.erase(open);
 }
 
-void ring_reader::write_and_deliver(const sink& deliver) {
-  if (!unwritten_.empty()) store_->write(std::exchange(unwritten_, {}));
-  for (assembly& whole : finished_) {
+std::uint64_t ring_reader::written_up_to() {
+  return stripes_ ? stripes_->oldest_unwritten().value_or(position_) : position_;
+}
+
+void ring_reader::deliver_before(std::uint64_t position, const sink& deliver) {
+  for (; !finished_.empty() && finished_.front().position < position; finished_.pop_front()) {
+    assembly& whole = finished_.front();
     if (whole.result.file) whole.result.file->close();
     points_.settle(whole.point);
     if (whole.failed) {
@@ -98,7 +108,6 @@ void ring_reader::write_and_deliver(const sink& deliver) {
       deliver(std::move(whole.result));
     }
   }
-  finished_.clear();
 }
 
 bool ring_reader::read_one() {
@@ -122,16 +131,21 @@ bool ring_reader::read_one() {
 }
 
 bool ring_reader::drain(const sink& deliver) {
-  const std::uint64_t start = position_;
-  // Kernels fill one half of the ring while the other is written.
-  const std::uint64_t batch = std::min(capacity_ / 2, largest_batch);
-  while (position_ - start < capacity_ && read_one()) {
-    const std::uint64_t batch_end = position_ + batch;
-    while (!unwritten_.empty() && position_ < batch_end && read_one()) continue;
-    write_and_deliver(deliver);
-    std::atomic_ref(memory_.released).store(position_, std::memory_order_release);
+  const std::uint64_t start = position_, stored_at_start = stored_bytes_;
+  const auto deadline = std::chrono::steady_clock::now() + longest_drain;
+  const auto may_read = [&] {
+    const std::uint64_t read = position_ - start, in_memory = read - (stored_bytes_ - stored_at_start);
+    return read < capacity_ || (in_memory < capacity_ && std::chrono::steady_clock::now() < deadline);
+  };
+  for (std::uint64_t released = start;;) {
+    if (!may_read() || !read_one()) {
+      if (released == position_) return position_ != start;
+      stripes_->write_oldest();
+    }
+    released = written_up_to();
+    deliver_before(released, deliver);
+    std::atomic_ref(memory_.released).store(released, std::memory_order_release);
   }
-  return position_ != start;
 }
 
 void ring_reader::salvage(const sink& deliver) {
@@ -139,7 +153,8 @@ void ring_reader::salvage(const sink& deliver) {
   for (const std::uint64_t end = position_ + capacity_; position_ < end;) {
     if (!read_one()) position_ += ring::alignment;
   }
-  write_and_deliver(deliver);
+  if (stripes_) stripes_->write_all();
+  deliver_before(position_, deliver);
 }
 
 void ring_reader::abandon_unfinished() {

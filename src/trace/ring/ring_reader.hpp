@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <deque>
 #include <functional>
 #include <map>
 #include <utility>
@@ -8,7 +9,9 @@
 
 #include "backend/ring/protocol.hpp"
 #include "trace/record/point_table.hpp"
+#include "trace/record/stripe_queue.hpp"
 #include "trace/record/troubles.hpp"
+#include "trace/record/values_store.hpp"
 
 namespace kernelscope::recording {
 
@@ -21,9 +24,12 @@ class ring_reader {
   /// Large tensors go into files of `store`, if there is one.
   ring_reader(ring::mailbox& memory, std::uint64_t capacity, std::uint64_t key, point_table& points, troubles& admitted,
               values_store* store = nullptr)
-      : memory_(memory), capacity_(capacity), key_(key), points_(points), troubles_(admitted), store_(store) {}
+      : memory_(memory), capacity_(capacity), key_(key), points_(points), troubles_(admitted), store_(store) {
+    if (store != nullptr) stripes_.emplace(store->pool());
+  }
 
-  /// Reads up to the first record that is not yet whole, and at most once round. Returns whether it read any.
+  /// Reads up to the first record that is not yet whole, or at least once round, and delivers every tensor that is then
+  /// whole. Returns whether it read any.
   bool drain(const sink& deliver);
 
   /// For the end of a trace whose kernels may have died: reads on past the records that they left unfinished.
@@ -45,6 +51,8 @@ class ring_reader {
     std::vector<bool> chunks, digests;
     std::uint64_t missing = 0;
     bool failed = false;
+    /// Of its latest record.
+    std::uint64_t position = 0;
 
     bool has(const ring::header& fields) const;
   };
@@ -54,8 +62,9 @@ class ring_reader {
   void assemble(const ring::line& head, const unsigned char* payload);
   void expect_values(assembly& open, std::uint64_t chunk_bytes);
   void take(assembly& open, const ring::line& head, const unsigned char* payload);
-  /// Afterwards nothing that has been read is needed in the ring any more.
-  void write_and_deliver(const sink& deliver);
+  /// The position before which nothing is needed in the ring any more.
+  std::uint64_t written_up_to();
+  void deliver_before(std::uint64_t position, const sink& deliver);
 
   ring::mailbox& memory_;
   const std::uint64_t capacity_, key_;
@@ -63,12 +72,14 @@ class ring_reader {
   troubles& troubles_;
   values_store* const store_;
   std::uint64_t position_ = 0;
-  /// Chunks that stay in the ring until enough have come for several threads to write.
-  std::vector<values_piece> unwritten_;
+  /// Of all the records so far that went into files.
+  std::uint64_t stored_bytes_ = 0;
   /// In the order in which their last parts arrived.
-  std::vector<assembly> finished_;
+  std::deque<assembly> finished_;
   /// By point and step. There are several of one only while copies of a graph run at once.
   std::multimap<std::pair<std::uint64_t, std::int64_t>, assembly> unfinished_;
+  /// Chunks stay in the ring until they are written. Last, so that it is destroyed before their files.
+  std::optional<stripe_queue> stripes_;
 };
 
 }  // namespace kernelscope::recording

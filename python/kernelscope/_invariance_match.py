@@ -37,6 +37,11 @@ class Match:
     def is_certain(self) -> bool:
         return self.equal_inputs or all(self.equal_results)
 
+    @property
+    def is_replaced(self) -> bool:
+        """Whether there was a copy to put in the place of each faulty result."""
+        return all(self.equal_results[at] for at in self.faulty)
+
     def agreement(self) -> tuple[bool, int, int]:
         return self.equal_inputs, sum(self.equal_results), sum(place is not None for place in self.places)
 

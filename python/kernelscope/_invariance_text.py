@@ -155,7 +155,7 @@ def finding_at(operation: Operation, run: Comparing) -> Finding:
 
 
 def finding_at_output(name: str, first: Value, second: Value, run: Comparing) -> Finding:
-    return Finding(f"the runs part at {name}, after the last operator that wrote it", origins(name, first, second, run))
+    return Finding(f"the runs are first seen to part at {name}", origins(name, first, second, run))
 
 
 def further(faults: list[Match]) -> list[tuple[str, str]]:

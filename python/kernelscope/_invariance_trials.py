@@ -70,10 +70,10 @@ class Watched:
             return Finding(remaining.headline, remaining.details + text.further(self.faults))
         headline, details = text.finding_at(self.faults[0].first, self.run)
         details += text.further(self.faults[1:])
-        if not self.outputs.differing:
-            details.append(("checked", "with these results made equal, the outputs are equal"))
-        elif any(fault.difference is None for fault in self.faults):
+        if not all(fault.is_replaced for fault in self.faults):
             details.append(("", "operations after these were not judged: the copies of results would not fit"))
+        elif not self.outputs.differing:
+            details.append(("checked", "with these results made equal, the outputs are equal"))
         elif remaining:
             details += [("and then", remaining.headline), ("", "operations after that were not judged")]
         return Finding(headline, details)
@@ -98,7 +98,7 @@ class Check:
         for _ in range(retries):
             if not watched.differs:
                 watched = Watched(self.caller, trial, clears=False)
-        if watched.faults and watched.faults[0].difference is None:
+        if watched.faults and not watched.faults[0].is_replaced:
             again = Watched(self.caller, trial, watched.run.clears, keep_from=watched.faults[0].first.index)
             return again if again.faults else watched
         return watched

@@ -338,6 +338,13 @@ def test_results_past_the_room_for_copies_are_still_measured(monkeypatch):
     assert "were not judged" in text
 
 
+def test_does_not_claim_to_have_replaced_a_result_of_which_it_has_no_copy(monkeypatch):
+    monkeypatch.setattr("kernelscope._invariance_watch.KEPT_BYTES", 0)
+    text = failure(check_batch_invariant, stack(planted.by_batch, torch.floor), tokens())
+    assert "planted.by_batch" in text.splitlines()[0]
+    assert "made equal" not in text
+
+
 @pytest.mark.parametrize("dtype", ["bool", "float8_e4m3fn", "bfloat16", "float32", "int64", "complex128"])
 def test_one_changed_bit_or_a_swap_changes_the_fingerprint(dtype, device):
     from kernelscope import _invariance_bits as bits

@@ -5,6 +5,8 @@
 #include "kernelscope/benchmark.hpp"
 #include "kernelscope/buffer.hpp"
 #include "kernelscope/check.hpp"
+#include "kernelscope/check_kernel.hpp"
+#include "kernelscope/check_subject.hpp"
 #include "kernelscope/codec.hpp"
 #include "kernelscope/compare.hpp"
 #include "kernelscope/convert.hpp"

@@ -13,6 +13,7 @@ LEVELS = [
     "print kernel_log timing io",
     "trace diff",
     "replay report",
+    "check",
     "cli",
 ]
 LEVEL_OF = {layer: level for level, layers in enumerate(LEVELS) for layer in layers.split()}
@@ -29,6 +30,7 @@ PUBLIC_HEADERS = {
     "trace": "trace",
     "diff": "diff",
     "replay": "replay replay_weights",
+    "check": "check_kernel check_subject",
     "cli": "kernelscope testing",
 }
 

@@ -1,0 +1,89 @@
+// How far a NaN spreads differs between right kernels: some multiply by zero what others skip. So only three things are
+// wrong. It vanishes from a result that depends on it; it appears in one that does not; or it reaches the other rows
+// of a batch.
+
+#include <algorithm>
+
+#include "check/judge.hpp"
+#include "check/trials.hpp"
+#include "kernelscope/fill.hpp"
+#include "kernelscope/summarize.hpp"
+
+namespace kernelscope::checking {
+namespace {
+
+/// An element of so many deviations is the largest or the smallest of any tensor.
+constexpr double extreme_deviations = 16;
+
+std::int64_t nans_in(const session& known, const tensor_view& values) { return summarize(values, known.on).nan_count; }
+
+std::int64_t count_in(const session& known, const tensor_list& outputs, std::int64_t summary::* count) {
+  std::int64_t total = 0;
+  for (const subject_tensor& each : outputs) total += summarize(each.values.view, known.on).*count;
+  return total;
+}
+
+/// Whether a finite value in the place of the NaN makes any difference to the reference.
+bool depends_on_element(const session& known, const test_case& which, const tensor_list& inputs) {
+  const auto expected_with = [&](double deviations) {
+    const tensor_view element = place_of_nan(inputs[which.tensor].values.view, which.varied);
+    fill(element, deviations * known.roles[which.tensor].magnitude, known.on);
+    return known.expected_for(inputs);
+  };
+  const auto are_equal = [&](const subject_tensor& a, const subject_tensor& b) {
+    return known.are_equal(a.values.view, b.values.view);
+  };
+  return !std::ranges::equal(expected_with(extreme_deviations), expected_with(-extreme_deviations), are_equal);
+}
+
+outcome check_other_rows(const session& known, const tensor_list& expected, const tensor_list& actual) {
+  bool has_independent_rows = false;
+  for (std::size_t at = 0; at < expected.size(); ++at) {
+    const tensor_view& wanted = expected[at].values.view;
+    if (wanted.rank() == 0 || wanted.shape()[0] < 2) continue;
+    const auto others = [](const tensor_view& all) { return all.slice(0, 1, all.shape()[0]); };
+    if (nans_in(known, wanted) == 0 || nans_in(known, others(wanted)) > 0) continue;
+    has_independent_rows = true;
+    if (const std::int64_t leaked = nans_in(known, others(actual[at].values.view)); leaked > 0) {
+      throw failure("values", formatted("{} has {} NaN in other rows. In the reference it stays in its own row.",
+                                        as_sentence(actual[at].name), leaked));
+    }
+  }
+  if (!has_independent_rows) skip_case("the reference does not keep it in one row");
+  return outcome();
+}
+
+}  // namespace
+
+outcome try_nan(const session& known, const test_case& which) {
+  if (which.tensor == all_tensors) fail("check_kernel", "a case with one NaN must name its tensor, as in \"nan:0\"");
+  if (known.expects_nan) skip_case("the reference gives NaN without it");
+  const case_inputs inputs = make_case_inputs(known, which);
+  const subject_tensor& input = inputs.tensors[which.tensor];
+  if (which.varied == variation::nan_row && input.values.view.rank() < 2) skip_case("{} has no rows", input.name);
+  const tensor_list expected = known.expected_for(inputs.tensors);
+  const auto has_floats = [](const subject_tensor& each) { return is_floating(each.values.view.type()); };
+  if (std::ranges::none_of(expected, has_floats)) skip_case("integers cannot show a NaN");
+  const tensor_list actual = call_once(known, which, inputs, expected);
+  check_shapes(expected, actual);
+  if (which.varied == variation::nan_row) return check_other_rows(known, expected, actual);
+
+  const std::int64_t wanted = count_in(known, expected, &summary::nan_count);
+  const std::int64_t found = count_in(known, actual, &summary::nan_count);
+  const bool overflows = count_in(known, actual, &summary::inf_count) > count_in(known, expected, &summary::inf_count);
+  const auto can_show = [](const subject_tensor& each) {
+    return info(each.values.view.type()).specials != special_values::none;
+  };
+  const bool is_swallowed = wanted > 0 && found == 0 && !overflows && std::ranges::any_of(actual, can_show);
+  if (is_swallowed && depends_on_element(known, which, inputs.tensors)) {
+    throw failure("values", formatted("It swallows the NaN in {}: its outputs have none, and the reference's have {}.",
+                                      input.name, wanted));
+  }
+  if (wanted == 0 && found > 0 && !depends_on_element(known, which, inputs.tensors)) {
+    throw failure("values", formatted("Its outputs have {} NaN, from an element of {} that the reference does not use.",
+                                      found, input.name));
+  }
+  return outcome();
+}
+
+}  // namespace kernelscope::checking

@@ -38,3 +38,16 @@ def shared():
     if not (folder / "formats").is_dir():
         pytest.skip("the conformance files are not beside the repository")
     return folder
+
+
+@pytest.fixture
+def gpu():
+    """Skips without a card, or fails if KERNELSCOPE_TEST_GPU is set."""
+    if not pytest.importorskip("torch").cuda.is_available():
+        (pytest.fail if os.environ.get("KERNELSCOPE_TEST_GPU") else pytest.skip)("no GPU")
+    return "cuda"
+
+
+@pytest.fixture(params=["cpu", pytest.param("gpu", marks=pytest.mark.gpu)])
+def device(request):
+    return "cpu" if request.param == "cpu" else request.getfixturevalue("gpu")

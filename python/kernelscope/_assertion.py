@@ -12,6 +12,10 @@ from ._borrow import borrow, library_of, shared_stream
 from ._borrowed import dtype_name
 
 MAX_RANK = 8
+ROUNDING_HINT = (
+    "Rounding could be the cause: these limits know the dtype, and not the operation. To settle it, pass `baseline=`, "
+    "the reference as computed in this dtype, or test the operation with `check_kernel`."
+)
 
 
 class Mismatch(Exception):
@@ -27,6 +31,7 @@ class Checks(NamedTuple):
     dtype: bool
     layout: bool
     stride: bool
+    baseline: Any = None
 
 
 def is_sequence(value: object) -> bool:
@@ -136,13 +141,26 @@ def value_failure(actual: Any, expected: Any, checks: Checks) -> str | None:
             return slow_failure(actual, expected, rtol, atol, checks)
         if x.gpu is None or x.gpu != y.gpu:
             atol = _closeness.atol_on_cpu(atol, arithmetic)
-    result = _core.compare(x.view, y.view, rtol, atol, checks.equal_nan, arithmetic, shared_stream(x, y))
-    return None if result.ok() else with_explanation(result.fields()["_text"], actual, expected)
+    stream = shared_stream(x, y)
+    result = _core.compare(x.view, y.view, rtol, atol, checks.equal_nan, arithmetic, stream)
+    if result.ok():
+        return None
+    advice = ""
+    if checks.baseline is not None:
+        other = borrow(checks.baseline)
+        shared_stream(other, y)
+        if not (advice := _core.why_baseline_does_not_excuse(result, y.view, x.view, other.view, stream)):
+            return None
+    elif _core.could_be_rounding(result, x.view, stream):
+        advice = ROUNDING_HINT
+    return f"{with_explanation(result.fields()['_text'], actual, expected)}\n{advice}".rstrip("\n")
 
 
 def tensor_failure(actual: Any, expected: Any, checks: Checks) -> str | None:
     if len(getattr(actual, "shape", ())) + _closeness.is_complex(actual) > MAX_RANK:
         actual, expected = actual.reshape(-1, actual.shape[-1]), expected.reshape(-1, actual.shape[-1])
+        if checks.baseline is not None:
+            checks = checks._replace(baseline=checks.baseline.reshape(actual.shape))
     is_unusual = any(_closeness.is_complex(x) or _closeness.needs_torch(x) for x in (actual, expected))
     if is_unusual and checks.rtol is not None and checks.atol is not None:
         return slow_failure(actual, expected, checks.rtol, checks.atol, checks)
@@ -183,15 +201,32 @@ def has_values(value: Any) -> bool:
     return value is not None and (getattr(value, "is_nested", False) or 0 not in getattr(value, "shape", ()))
 
 
+def baselines_by_place(baseline: object, expected: object) -> dict[str, object]:
+    if baseline is None:
+        return {}
+    try:
+        items = list(items_of(baseline, expected, ""))
+    except Mismatch as mismatch:
+        raise ValueError(
+            f"the baseline is unlike the expected values: {str(mismatch).removeprefix('FAILED: ')}"
+        ) from None
+    for own, theirs, place in items:
+        shapes = [None if is_sequence(each) else list(getattr(each, "shape", ())) for each in (own, theirs)]
+        if shapes[0] != shapes[1]:
+            raise ValueError(f"the baseline{place} has the shape {shapes[0]}; expected {shapes[1]}")
+    return {place: own for own, _, place in items}
+
+
 def check(actual: object, expected: object, checks: Checks) -> None:
     """Raises Mismatch."""
+    baselines = baselines_by_place(checks.baseline, expected)
     if not checks.stride and are_plain_and_alike(actual, expected) and has_values(actual):
         if (failure := value_failure(actual, expected, checks)) is not None:
             raise Mismatch(failure)
         return
     compared = False
     for ours, theirs, place in items_of(actual, expected, ""):
-        if (failure := item_failure(ours, theirs, checks)) is not None:
+        if (failure := item_failure(ours, theirs, checks._replace(baseline=baselines.get(place)))) is not None:
             raise mismatch(failure, place)
         compared = compared or has_values(ours)
     if not compared and checks.rtol is None:

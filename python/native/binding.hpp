@@ -24,6 +24,7 @@ namespace kernelscope::python {
 
 namespace nb = nanobind;
 
+void bind_check(nb::module_& module);
 void bind_files(nb::module_& module);
 void bind_machine(nb::module_& module);
 void bind_replay(nb::module_& module);

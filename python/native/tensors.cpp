@@ -201,6 +201,7 @@ NB_MODULE(_core, module) {
   module.def("summarize", summary_fields);
   module.def("compare", compare_views);
   module.def("to_string", tensor_text);
+  bind_check(module);
   bind_files(module);
   bind_machine(module);
   bind_replay(module);

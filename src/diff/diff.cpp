@@ -13,6 +13,7 @@
 #include "diff/status_names.hpp"
 #include "diff/weights/checkpoint.hpp"
 #include "diff/weights/compare_weights.hpp"
+#include "io/shards.hpp"
 #include "io/unchanged.hpp"
 #include "trace/format/trace_format.hpp"
 
@@ -139,7 +140,10 @@ diff_report diff_sets(const tensor_set& reference, const tensor_set& run, const 
 }  // namespace
 
 diff_report diff(const tensor_set& reference, const tensor_set& run, const diff_options& options) {
-  return io::while_unchanged([&] { return diff_sets(reference, run, options); });
+  const std::optional<tensor_set> cut_reference = io::cut_to_shards(reference, run),
+                                  cut_run = io::cut_to_shards(run, reference);
+  return io::while_unchanged(
+      [&] { return diff_sets(cut_reference ? *cut_reference : reference, cut_run ? *cut_run : run, options); });
 }
 
 diff_report diff(const std::string& reference, const std::string& run, const diff_options& options) {

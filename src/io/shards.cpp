@@ -223,6 +223,24 @@ void warn_of_shards(tensor_set& set) {
                                    quoted_excerpt(first->name), cause_and_advice(*first)));
 }
 
+/// False unless the tensor is the whole that the shard lies in.
+bool cut_to(stored_tensor& tensor, const stored_tensor& part) {
+  const std::optional<dims> start = dims_attribute(part, start_key);
+  if (!start || is_shard(tensor) || dims_attribute(part, whole_key) != tensor.shape) return false;
+  for (int axis = 0; axis < start->size(); ++axis) {
+    if ((*start)[axis] + part.shape[axis] > tensor.shape[axis]) return false;
+  }
+  tensor.shape = part.shape;
+  tensor.read = [read_whole = tensor.read, start = *start, shape = part.shape] {
+    loaded_tensor loaded = read_whole();
+    for (int axis = 0; axis < shape.size(); ++axis) {
+      loaded.view = loaded.view.slice(axis, start[axis], start[axis] + shape[axis]);
+    }
+    return loaded;
+  };
+  return true;
+}
+
 }  // namespace
 
 void mark_shard(stored_tensor& tensor, const shard_place& place) {
@@ -243,6 +261,24 @@ void join_shards(tensor_set& set) {
   if (std::ranges::none_of(set.tensors, is_shard)) return;
   shard_joiner(set).run();
   warn_of_shards(set);
+}
+
+std::optional<tensor_set> cut_to_shards(const tensor_set& wholes, const tensor_set& other) {
+  if (!other.attributes.contains(trace_key::incomplete)) return {};
+  std::multimap<std::string_view, const stored_tensor*> shards;
+  for (const stored_tensor& tensor : other.tensors) {
+    if (is_shard(tensor)) shards.emplace(tensor.name, &tensor);
+  }
+  if (shards.empty()) return {};
+  tensor_set cut = wholes;
+  std::int64_t count = 0;
+  for (stored_tensor& tensor : cut.tensors) {
+    if (shards.count(tensor.name) == 1 && cut_to(tensor, *shards.find(tensor.name)->second)) ++count;
+  }
+  if (count == 0) return {};
+  cut.warnings.push_back(formatted("{}: of {}, only the shard that {} holds is compared; indices count from its start",
+                                   printable(cut.path), counted(count, "tensor"), printable(other.path)));
+  return cut;
 }
 
 }  // namespace kernelscope::io

@@ -25,4 +25,8 @@ void mark_shard(stored_tensor& tensor, const shard_place& place);
 /// nothing else, which then has no ranks. Shards that remain get a warning, and make the set incomplete.
 void join_shards(tensor_set& set);
 
+/// `wholes`, with each tensor cut down to the one shard of it that `other` holds under its name. Absent if there is no
+/// such tensor.
+std::optional<tensor_set> cut_to_shards(const tensor_set& wholes, const tensor_set& other);
+
 }  // namespace kernelscope::io

@@ -85,6 +85,16 @@ def test_a_shard_never_passes_for_its_whole(saved, tmp_path, load, kernelscope):
     assert "term of a reduction" in load(saved / "terms").warnings[0]
 
 
+def test_one_ranks_shards_are_compared_with_their_part_of_the_whole(saved, kernelscope):
+    for whole, part in [("placements.npz", "placements/rank3.pt"), ("replicas.npz", "wrong_replica/rank2.pt")]:
+        for sides in [(whole, part), (part, whole)]:
+            report = json.loads(kernelscope("diff", *sides, "--json", cwd=saved).stdout)
+            assert (report["verdict"], report["incomplete"]) == ("undecided", True), sides
+            assert any("only the shard that" in warning for warning in report["warnings"])
+    report = json.loads(kernelscope("diff", "replicas.npz", "wrong_replica/rank3.pt", "--json", cwd=saved).stdout)
+    assert report["first_fault"]["name"] == "half"
+
+
 def test_a_checkpoint_that_lost_a_file_or_its_end_is_refused(saved, tmp_path, refusal):
     data = shutil.copytree(saved / "checkpoint", tmp_path / "copy") / "__2_0.distcp"
     data.write_bytes(data.read_bytes()[:-1])

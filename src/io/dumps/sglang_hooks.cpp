@@ -117,7 +117,7 @@ void mark_shared_modules(std::span<stored_tensor> tensors) {
 
 /// The hook adds the token ids and positions last.
 void put_inputs_first(std::span<stored_tensor> tensors) {
-  std::ranges::stable_partition(tensors, [](const stored_tensor& tensor) {
+  std::stable_partition(tensors.begin(), tensors.end(), [](const stored_tensor& tensor) {
     return tensor.name.find(".forward_batch_info.") != std::string::npos;
   });
 }

@@ -1,4 +1,5 @@
 import ctypes
+import json
 import os
 import struct
 from pathlib import Path
@@ -83,6 +84,24 @@ def test_blocks_that_ggml_made(tmp_path, load, name, number):
         ggml.quantize_row_q8_0_ref(values.ctypes, blocks, count)
     ggml[f"dequantize_row_{name}"](blocks, values.ctypes, count)
     np.testing.assert_array_equal(loaded.arrays["x"], values, strict=True)
+
+
+def test_a_models_weights_are_judged_in_every_type(tmp_path, load, kernelscope):
+    """Bytes below 60 make every scale finite and under 1."""
+    sizes = {int(Type[name]): gguf.GGML_QUANT_SIZES[Type[name]] for name in QUANTS}
+    sizes |= {9: (32, 36), 15: (256, 292), 41: (128, 18), 42: (64, 18)}
+    rng, count = np.random.default_rng(0), 4096
+    blocks = {
+        f"blk.{number}.ffn_up.weight": (number, count, rng.integers(40, 60, count // values * size, "u1").tobytes())
+        for number, (values, size) in sizes.items()
+    }
+    arrays = load(quantised := write_blocks(tmp_path / "x.gguf", blocks)).arrays
+    wrong = "blk.17.ffn_up.weight"
+    arrays[wrong] *= -1
+    report = json.loads(kernelscope("diff", write(tmp_path / "plain.gguf", arrays), quantised, "--json").stdout)
+    assert {tensor["name"]: tensor["status"] for tensor in report["tensors"]} == dict.fromkeys(blocks, "ok") | {
+        wrong: "fault"
+    }
 
 
 def test_other_types_are_named(tmp_path, load, refusal):

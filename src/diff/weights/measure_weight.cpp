@@ -27,7 +27,12 @@ constexpr weight_format formats[] = {
     {"Q5_K", 32, 31, true, 63}, {"Q4_K", 32, 15, true, 63}, {"Q3_K", 16, 4, false, 32},
     {"Q2_K", 16, 3, true, 15}, {"IQ4_NL", 32, 6},          {"IQ4_XS", 32, 6, false, 32},
     {"MXFP4", 32, 3},          {"NVFP4", 16, 3},           {"TQ1_0", 256, 1},
-    {"TQ2_0", 256, 1},
+    {"TQ2_0", 256, 1},         {"Q1_0", 128, 1},           {"Q2_0", 64, 1},
+    {"Q8_1", 32, 127},         {"Q8_K", 256, 127},
+    // A grid of points has no one step. These give about the error of ggml's quantisers on trained weights.
+    {"IQ3_S", 32, 4, false, 15},   {"IQ3_XXS", 32, 3, false, 15}, {"IQ2_S", 16, 2, false, 15},
+    {"IQ2_XS", 16, 2, false, 15},  {"IQ2_XXS", 32, 2, false, 15}, {"IQ1_M", 16, 1.25, false, 7},
+    {"IQ1_S", 32, 1.25, false, 7},
     {"int8", weight_format::whole_tensor, 127},
     {"int4", weight_format::whole_row, 7},
     {"fp4", weight_format::whole_row, 3},

@@ -28,6 +28,7 @@ from ._names import (
 from ._operators import Arguments, Keywords, Operator, operator_name, place_of_call, tensors_among
 from ._precision import precision_of, uses_tf32
 from ._record import Lineage
+from ._servers import is_warming_up
 from ._tokens import cached_tokens, is_integral, is_stateless
 
 # These leave their fused kernels for other code if they find that operators are being watched.
@@ -123,6 +124,8 @@ class ModuleRecorder:
         if self.is_root:
             watcher.forget_interrupted_calls(frame)
         is_outermost = not watcher.calls
+        if is_outermost and is_warming_up():
+            return
         if self.is_root or is_outermost:
             watcher.flow.learn_weights(self.model.weights_under(self.name, module))
         if self.is_root or (self.is_encoder and is_outermost):

@@ -8,6 +8,7 @@
 #include "core/text.hpp"
 #include "diff/alarms.hpp"
 #include "diff/faults.hpp"
+#include "diff/layout/pipeline_stages.hpp"
 #include "diff/measure/quantile.hpp"
 #include "diff/notes.hpp"
 #include "diff/status_names.hpp"
@@ -137,13 +138,19 @@ diff_report diff_sets(const tensor_set& reference, const tensor_set& run, const 
   return report;
 }
 
+/// A side as it is compared, or nothing if that is as it was loaded.
+std::optional<tensor_set> prepared(const tensor_set& side, const tensor_set& other) {
+  std::optional<tensor_set> cut = io::cut_to_shards(side, other);
+  std::optional<tensor_set> staged = diagnose::with_stage_ends_renamed(cut ? *cut : side);
+  return staged ? std::move(staged) : std::move(cut);
+}
+
 }  // namespace
 
 diff_report diff(const tensor_set& reference, const tensor_set& run, const diff_options& options) {
-  const std::optional<tensor_set> cut_reference = io::cut_to_shards(reference, run),
-                                  cut_run = io::cut_to_shards(run, reference);
+  const std::optional<tensor_set> own_reference = prepared(reference, run), own_run = prepared(run, reference);
   return io::while_unchanged(
-      [&] { return diff_sets(cut_reference ? *cut_reference : reference, cut_run ? *cut_run : run, options); });
+      [&] { return diff_sets(own_reference ? *own_reference : reference, own_run ? *own_run : run, options); });
 }
 
 diff_report diff(const std::string& reference, const std::string& run, const diff_options& options) {

@@ -6,6 +6,7 @@
 
 #include "core/format.hpp"
 #include "core/text.hpp"
+#include "diff/layout/pipeline_stages.hpp"
 #include "diff/verdict/limits.hpp"
 #include "trace/format/trace_format.hpp"
 
@@ -122,7 +123,8 @@ void expect_noise(std::size_t index, declared_precisions& declared, measured_run
 }
 
 void apply_baseline(const tensor_set& reference, const diff_options& options, measured_run& result) {
-  const tensor_set good = load(options.baseline, options.load);
+  tensor_set good = load(options.baseline, options.load);
+  if (std::optional<tensor_set> staged = with_stage_ends_renamed(good)) good = std::move(*staged);
   result.warnings = good.warnings;
   const std::vector<tensor_pair> good_pairs = pair_or_refuse(reference, good, options).pairs;
   const std::vector<observation> good_seen = observe_all(good_pairs, false, "baseline", options.progress);

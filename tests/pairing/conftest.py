@@ -41,7 +41,8 @@ def save(tmp_path):
         arrays = {name: np.array(value, order="C") for name, value in tensors.items()}
         metadata = {"kernelscope.order": json.dumps(list(tensors))} if ordered else None
         if details:
-            metadata |= {"kernelscope.format": "1", "kernelscope.tensors": json.dumps(details)}
+            own = {name: each for name, each in details.items() if name in tensors}
+            metadata |= {"kernelscope.format": "1", "kernelscope.tensors": json.dumps(own)}
         save_file(arrays, path, metadata)
 
     def save_side(side, ordered=True, details=None):

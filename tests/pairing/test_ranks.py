@@ -1,3 +1,5 @@
+import itertools
+
 import ml_dtypes
 import numpy as np
 import pytest
@@ -126,6 +128,33 @@ def test_pipeline_stages(diff, model):
     report = diff(model(), stages(model({"layers.2.k": lambda x: -x})))
     assert [tensor["name"] for tensor in report["tensors"]] == list(model())
     assert blame(report) == ("layers.2.k", None, 1)
+
+
+def test_what_goes_from_stage_to_stage_is_not_the_models_input_or_output(diff, save, model):
+    def as_models(trace, cuts):
+        """Every stage computes a table, which on the first follows a tensor of its own."""
+        items, ranks = list(trace.items()), []
+        for first, last in itertools.pairwise(cuts):
+            given, *layers = items[first : last + 1]
+            layers.insert(0 if first else 1, ("table", items[0][1] * 3))
+            ranks.append({"x": given[1], **dict(layers), "y": layers[-1][1]})
+        details = {name: {"op": "Layer"} for name in [*trace, "table"]}
+        return save(ranks, details=details | {"x": {"op": "input"}, "y": {"op": "Model", "inputs": ["layers.4.out"]}})
+
+    whole = as_models(model(), [0, 20])
+    report = diff(whole, as_models(model(), [0, 8, 12, 20]))
+    assert report["ok"] and {"x", "y"} < {tensor["name"] for tensor in report["tensors"]}
+    spoiled = as_models(model({"layers.2.k": lambda x: -x}), [0, 8, 12, 20])
+    assert blame(diff(whole, spoiled)) == ("layers.2.k", None, 1)
+
+
+def test_ranks_with_experts_of_their_own_are_no_pipeline(diff, save, normal):
+    x, experts = normal(12, 32), normal(2, 12, 32)
+    details = {"norm": {"op": "Norm"}, "sum": {"op": "Add"}}
+    details |= {f"expert.{rank}": {"op": "Linear", "inputs": ["norm"]} for rank in range(2)}
+    ranks = [{"norm": x, f"expert.{rank}": experts[rank], "sum": experts.sum(0) * (2 - rank)} for rank in range(2)]
+    whole = {"norm": x, "expert.0": experts[0], "expert.1": experts[1], "sum": experts.sum(0)}
+    assert blame(diff(whole, save(ranks, details=details))) == ("sum", "replicas_disagree", 0)
 
 
 def test_a_missing_pipeline_stage(diff, model):

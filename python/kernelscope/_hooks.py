@@ -9,6 +9,7 @@ import torch
 
 from . import _core
 from ._compiled import recompiling
+from ._dtensors import is_distributed
 from ._following import Follower
 from ._gradients import Gradients
 from ._model_recorder import Inputs, ModelRecorder
@@ -36,7 +37,6 @@ def chosen_modules(model: object, modules: str | Callable[[str, Any], bool]) -> 
 def hook_parameters(
     stack: contextlib.ExitStack, name: str, module: torch.nn.Module, gradients: Gradients, seen: set[int]
 ) -> None:
-    stack.callback(setattr, gradients, "active", False)
     parameter: Any
     for path, parameter in module.named_parameters(name, recurse=False):
         if torch.nn.parameter.is_lazy(parameter):
@@ -44,6 +44,17 @@ def hook_parameters(
         if parameter.requires_grad and id(parameter) not in seen:
             seen.add(id(parameter))
             stack.enter_context(parameter.register_hook(functools.partial(gradients.record, path)))
+
+
+def hook_gradients(
+    stack: contextlib.ExitStack, name: str, module: torch.nn.Module, gradients: Gradients, seen: set[int]
+) -> None:
+    stack.callback(setattr, gradients, "active", False)
+    hook = functools.partial(hook_parameters, stack, name, module, gradients, seen)
+    hook()
+    # FSDP puts other parameters in the place of its shards for each call, and only those get gradients.
+    if any(is_distributed(parameter) for parameter in module.parameters(recurse=False)):
+        stack.enter_context(module.register_forward_pre_hook(lambda module, arguments: hook()))
 
 
 @contextlib.contextmanager
@@ -69,5 +80,5 @@ def hooked(
             stack.enter_context(module.register_forward_pre_hook(recorder.before, with_kwargs=True))
             stack.enter_context(module.register_forward_hook(recorder.after, always_call=True))
             if recorder.gradients:
-                hook_parameters(stack, name, module, recorder.gradients, seen)
+                hook_gradients(stack, name, module, recorder.gradients, seen)
         yield

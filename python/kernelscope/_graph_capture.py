@@ -23,6 +23,9 @@ def run_while_compiling(function: Function) -> Function:
 @run_while_compiling
 def is_capturing_graph() -> bool:
     """Such a graph leaves the process, and the tensors that make it have no values. That of torch.compile does not."""
+    # It is itself compiled only after a break in the graph, and some compilers take is_exporting() for always true.
+    if torch.compiler.is_dynamo_compiling():
+        return False
     return bool(is_exporting() or is_fx_tracing() or torch._C._get_tracing_state())
 
 

@@ -288,7 +288,7 @@ class Unmarked(nn.Module):
         return x.relu()
 
 
-@pytest.mark.filterwarnings("ignore::DeprecationWarning")
+@pytest.mark.filterwarnings("ignore::DeprecationWarning", "error::RuntimeWarning")
 @pytest.mark.parametrize("graph_of", GRAPHS.values(), ids=GRAPHS)
 def test_captured_graphs_have_no_trace_points(tmp_path, graph_of):
     model, x = Unmarked(), torch.randn(3, 8)

@@ -1,5 +1,7 @@
 import copy
+import os
 import runpy
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -9,20 +11,64 @@ import pytest
 ks = pytest.importorskip("kernelscope", reason="build with -DKERNELSCOPE_PYTHON=ON")
 torch = pytest.importorskip("torch")
 
+PROGRAMS = Path(__file__).with_name("programs")
+TORCHRUN = [sys.executable, "-m", "torch.distributed.run", "--standalone", "--local-addr", "127.0.0.1"]
+LAUNCHERS = {
+    "torchrun": [*TORCHRUN, "--nproc-per-node", "2"],
+    "mpirun": ["mpirun", "--allow-run-as-root", "--oversubscribe", "-n", "2", sys.executable],
+}
 
-def test_a_fault_on_rank_1_is_named_under_torchrun(tmp_path):
-    script = Path(__file__).with_name("tensor_parallel.py")
-    model, x = runpy.run_path(str(script))["whole"]()
-    with ks.trace(tmp_path / "reference", model):
-        model(x)
-    torchrun = [sys.executable, "-m", "torch.distributed.run", "--standalone", "--local-addr", "127.0.0.1"]
-    subprocess.run([*torchrun, "--nproc-per-node", "2", script, tmp_path], check=True, timeout=200)
 
-    assert ks.load(tmp_path / "clean")["rank1/0.up"].shape == (24, 128)
-    clean = ks.diff(tmp_path / "reference", tmp_path / "clean", strict=True)
+@pytest.fixture(scope="module", params=LAUNCHERS)
+def runs(request, tmp_path_factory):
+    """The folder of the traces of two ranks. RANK is set as a container would set it, for all its processes."""
+    if request.param == "mpirun" and not shutil.which("ompi_info"):
+        pytest.skip("Open MPI is not installed")
+    folder = tmp_path_factory.mktemp(request.param)
+    variables = {"RANK": "0", "GLOO_SOCKET_IFNAME": "lo", "KERNELSCOPE_TRACE": str(folder / "statistics")}
+    command = [*LAUNCHERS[request.param], PROGRAMS / "distributed.py", folder]
+    subprocess.run(command, env=os.environ | variables, check=True, timeout=300)
+    return folder
+
+
+@pytest.fixture
+def program(monkeypatch):
+    monkeypatch.syspath_prepend(PROGRAMS)
+    return lambda name: runpy.run_path(str(PROGRAMS / name))
+
+
+@pytest.mark.parametrize(
+    ("way", "source", "fault"),
+    [
+        ("sliced_weights", "sliced_weights.py", "1.up"),
+        ("tensor_parallel", "distributed.py", "layers.3.act"),
+        ("fully_sharded", "distributed.py", "layers.3.act"),
+        ("pipeline", "distributed.py", "layers.3.act"),
+    ],
+)
+def test_ranks_agree_with_one_process_and_a_fault_on_one_is_named(runs, program, tmp_path, way, source, fault):
+    model, x = program(source)["whole"]()
+    trains = way in ("tensor_parallel", "fully_sharded")
+    with ks.trace(tmp_path, model, gradients=trains):
+        y = model(x)
+        if trains:
+            y.square().sum().backward()
+    clean = ks.diff(tmp_path, runs / way / "clean", strict=True)
     assert clean.ok, clean
-    report = ks.diff(tmp_path / "reference", tmp_path / "faulty")
-    assert (report.first_fault.name, report.first_fault.rank) == ("1.up", 1), report
+    report = ks.diff(tmp_path, runs / way / "faulty")
+    assert (report.first_fault.name, report.first_fault.rank) == (fault, 1), report
+
+
+def test_the_parts_of_a_dtensor_give_the_whole_or_count_as_lost(runs, program, tmp_path):
+    distributed = program("distributed.py")
+    with ks.trace(tmp_path):
+        distributed["statistics"](distributed["whole"]()[1])
+    report = ks.diff(tmp_path, runs / "statistics")
+    assert [(tensor.name, tensor.status) for tensor in report.tensors] == [(x, "ok") for x in ("sum", "mean", "rows")]
+    assert report.incomplete and any("largest is a DTensor" in warning for warning in report.warnings)
+    with pytest.warns(RuntimeWarning) as caught:
+        ks.load(runs / "statistics" / "rank1")
+    assert any("only part of 3 tensors" in str(warning.message) for warning in caught)
 
 
 def test_wrappers_and_dtensors_give_the_plain_trace(tmp_path):

@@ -1,7 +1,4 @@
-"""An MLP split over the ranks of torchrun: a clean run, and one in which rank 1 takes the wrong slice of a weight."""
-
-import sys
-from pathlib import Path
+"""An MLP that its own code splits over the ranks: a clean run, and one in which rank 1 takes the wrong slice."""
 
 import kernelscope as ks
 import torch
@@ -35,11 +32,9 @@ def shard(model, rank, ranks, faulty):
     return parts.bfloat16()
 
 
-if __name__ == "__main__":
-    dist.init_process_group("gloo")
+def record(folder):
     model, x = whole()
     for name in ("clean", "faulty"):
         parts = shard(model, dist.get_rank(), dist.get_world_size(), name == "faulty")
-        with ks.trace(Path(sys.argv[1]) / name, parts):
+        with ks.trace(folder / name, parts):
             parts(x.bfloat16())
-    dist.destroy_process_group()

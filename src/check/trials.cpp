@@ -7,11 +7,21 @@ namespace kernelscope::checking {
 namespace {
 
 /// Where the reference has no finite answer to inputs that we made up, right kernels differ.
-void skip_unless_finite(const session& known, const tensor_list& expected) {
+void skip_unless_defined(const session& known, const tensor_list& expected, bool allows_infinity = false) {
   for (const subject_tensor& output : expected) {
     const summary values = summarize(output.values.view, known.on);
-    if (values.finite_count < values.count) skip_case("the reference gives NaN or infinity");
+    if (values.nan_count > 0) skip_case("the reference gives NaN");
+    if (values.inf_count > 0 && !allows_infinity) skip_case("the reference gives infinity");
   }
+}
+
+/// An operation that takes some -inf as a mask may mean to give -inf for a row of them, as a log of a sum does.
+bool takes_masks(const session& known, const kernel_sizes& sizes) try {
+  skip_unless_defined(known, known.expected_for(make_case_inputs(known, {sizes, variation::minus_infinity}).tensors));
+  return true;
+} catch (const outcome& ended) {
+  if (ended.is == outcome::state::failed) throw;
+  return false;
 }
 
 /// On a device, an index into an empty axis would crash the reference instead of being refused.
@@ -24,13 +34,14 @@ void skip_if_indices_remain(const session& known, const tensor_list& inputs) {
 }
 
 outcome try_once(const session& known, const test_case& which, bool wants_sensitivity) {
+  const bool allows_infinity = which.varied == variation::masked_row && takes_masks(known, which.sizes);
   const case_inputs inputs = make_case_inputs(known, which);
   if (which.varied == variation::empty) skip_if_indices_remain(known, inputs.tensors);
   // The reference goes first: what it refuses may not be safe to give to the kernel.
   const tensor_list expected = known.expected_for(inputs.tensors);
   const bool is_made_up = changes_values(which.varied) || which.varied == variation::empty;
   const bool has_infinities = facts_of(which.varied).kind == "special_values";
-  if (is_made_up && (has_infinities || !known.expects_nonfinite)) skip_unless_finite(known, expected);
+  if (is_made_up && (has_infinities || !known.expects_nonfinite)) skip_unless_defined(known, expected, allows_infinity);
   const tensor_list actual = call_once(known, which, inputs, expected);
   return judge_outputs(known, which, inputs.tensors, expected, actual, wants_sensitivity);
 }

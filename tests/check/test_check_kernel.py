@@ -182,6 +182,18 @@ def test_scores_that_are_all_far_below_zero_are_tried(rows):
     assert "one input well above zero" in failure
 
 
+def test_a_masked_row_binds_only_an_operation_that_takes_masks(rows):
+    def by_its_peak(x):
+        peak = x.float().amax(-1, keepdim=True)
+        return ((x - peak).exp().sum(-1).log() + peak[:, 0]).to(x.dtype)
+
+    def around_the_first(x):
+        return ((x.float() - x[:, :1]).mean(-1) + x[:, 0]).to(x.dtype)
+
+    assert "first row of -inf" in failure_of(by_its_peak, lambda x: x.logsumexp(-1), rows, SIZES)
+    check_kernel(around_the_first, lambda x: x.mean(-1), rows, SIZES)
+
+
 def test_indices_may_differ_only_where_rounding_decides(rows):
     check_kernel(lambda x: x.argmax(-1), lambda x: x.argmax(-1), rows, SIZES)
     assert "no rounding" in failure_of(lambda x: x[:, :60].argmax(-1), lambda x: x.argmax(-1), rows, SIZES)

@@ -40,16 +40,17 @@ def samples_of(op: Any, dtype: torch.dtype) -> Any:
 
 
 def elements_in(op: Any, sample: Any) -> int:
-    """A call that has no finite result counts for nothing."""
-    if not tree_leaves(op(sample.input, *sample.args, **sample.kwargs))[0].isfinite().any():
+    """A call whose results are all zero or not finite counts for nothing."""
+    if not tree_leaves(op(sample.input, *sample.args, **sample.kwargs))[0].nan_to_num(0, 0, 0).any():
         return 0
     return sum(each.numel() for each in tree_leaves((sample.input, sample.args)) if isinstance(each, torch.Tensor))
 
 
 def sample_call(op: Any, dtype: torch.dtype, chosen: dict[str, int]) -> tuple[Any, ...]:
     if not chosen:
-        counts = [elements_in(op, each) for each in itertools.islice(samples_of(op, dtype), SAMPLES_SEEN)]
-        chosen["at"] = counts.index(max(counts))
+        counts = enumerate(elements_in(op, each) for each in samples_of(op, dtype))
+        usable = dict(itertools.islice(((at, count) for at, count in counts if count), SAMPLES_SEEN))
+        chosen["at"] = max(usable, key=usable.__getitem__, default=0)
     sample = next(itertools.islice(samples_of(op, dtype), chosen["at"], None))
     return sample.input, tuple(sample.args), sample.kwargs
 

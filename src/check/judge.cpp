@@ -16,10 +16,6 @@ namespace {
 
 using ruling = float_verdict::state;
 
-/// A few draws clear most right results. They may miss noise by chance, so nothing is called wrong before many.
-constexpr int few_draws = 3, many_draws = 32;
-/// A choice that a right kernel's rounding could change must change in some draw, so their moves reach further.
-constexpr double reach_for_integers = 4;
 /// A change in one of `many_draws` leaves a deviation of 1 / sqrt(32) of its size.
 constexpr double deviations_for_integers = 6;
 /// Among so many changes that the draws explain, they may miss one of no greater size.
@@ -68,7 +64,7 @@ class output_judge {
         expected_(expected),
         actual_(actual),
         noise_(known, which, inputs, expected, actual),
-        far_noise_(known, which, inputs, expected, actual, reach_for_integers) {}
+        far_noise_(known, which, inputs, expected, actual, reach_for_choices) {}
 
   float_verdict judge_float_output(std::size_t at, bool wants_sensitivity) {
     const tensor_view &expected = expected_[at].values.view, &actual = actual_[at].values.view;

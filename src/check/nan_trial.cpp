@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "check/judge.hpp"
+#include "check/noise.hpp"
 #include "check/trials.hpp"
 #include "kernelscope/fill.hpp"
 #include "kernelscope/summarize.hpp"
@@ -34,6 +35,14 @@ bool depends_on_element(const session& known, const test_case& which, const tens
     return known.are_equal(a.values.view, b.values.view);
   };
   return !std::ranges::equal(expected_with(extreme_deviations), expected_with(-extreme_deviations), are_equal);
+}
+
+/// Which elements are read may itself hang on a rounding, as of a coordinate or of a router's score.
+void skip_if_rounding_decides(const session& known, measured_noise noise, bool expects_nan) {
+  for (int draw = 0; draw < many_draws; ++draw) {
+    const bool has_nan = count_in(known, noise.next_moved(), &summary::nan_count) > 0;
+    if (has_nan != expects_nan) skip_case("rounding decides whether that element is read");
+  }
 }
 
 outcome check_other_rows(const session& known, const tensor_list& expected, const tensor_list& actual) {
@@ -75,11 +84,15 @@ outcome try_nan(const session& known, const test_case& which) {
     return info(each.values.view.type()).specials != special_values::none;
   };
   const bool is_swallowed = wanted > 0 && found == 0 && !overflows && std::ranges::any_of(actual, can_show);
+  const bool appears = wanted == 0 && found > 0;
+  if (is_swallowed || appears) {
+    skip_if_rounding_decides(known, {known, which, inputs.tensors, expected, actual, reach_for_choices}, wanted > 0);
+  }
   if (is_swallowed && depends_on_element(known, which, inputs.tensors)) {
     throw failure("values", formatted("It swallows the NaN in {}: its outputs have none, and the reference's have {}.",
                                       input.name, wanted));
   }
-  if (wanted == 0 && found > 0 && !depends_on_element(known, which, inputs.tensors)) {
+  if (appears && !depends_on_element(known, which, inputs.tensors)) {
     throw failure("values", formatted("Its outputs have {} NaN, from an element of {} that the reference does not use.",
                                       found, input.name));
   }

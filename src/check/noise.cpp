@@ -129,14 +129,18 @@ std::vector<held_view> measured_noise::moved_inputs() const {
   return copies;
 }
 
+tensor_list measured_noise::next_moved() {
+  ++draws_;
+  return outputs_for(moved_inputs());
+}
+
 void measured_noise::draw() {
-  const tensor_list moved = outputs_for(moved_inputs());
+  const tensor_list moved = next_moved();
   for (std::size_t at = 0; at < moved.size(); ++at) {
     const tensor_view& squares = squared_moves_[at].view;
     known_.write(squares, elementwise_ops::added_move{collapse(squares), collapse(expected_[at].values.view),
                                                       collapse(moved[at].values.view)});
   }
-  ++draws_;
 }
 
 double measured_noise::least_noise(std::size_t output) const {

@@ -4,6 +4,11 @@
 
 namespace kernelscope::checking {
 
+/// A few draws clear most right results. They may miss noise by chance, so nothing is called wrong before many.
+inline constexpr int few_draws = 3, many_draws = 32;
+/// A choice that a right kernel's rounding could change must change in some draw, so those moves reach further.
+inline constexpr double reach_for_choices = 4;
+
 /// How far a right kernel may be from the reference in one case. It runs the reference again on inputs that are moved
 /// by a rounding, in f32, and in the kernel's own precision.
 class measured_noise {
@@ -14,6 +19,9 @@ class measured_noise {
 
   /// An output's expected values plus one deviation of their noise, from at least so many moves.
   held_view sample(std::size_t output, int draws);
+
+  /// The reference's outputs for one more move of its inputs.
+  tensor_list next_moved();
 
   /// The gain that rounded constants may give an output.
   double bias(std::size_t output) const;

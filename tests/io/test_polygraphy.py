@@ -28,8 +28,9 @@ def test_names_dtypes_and_order(tmp_path, load, assert_same):
     kinds = ["f2", "?", "u1", "i8", ">f4", "c8"]
     arrays = {name: np.arange(size).astype(kind) for size, (name, kind) in enumerate(zip(names, kinds, strict=True))}
     path = save(tmp_path / "x.json", {TENSORRT: [arrays]})
-    for text in (path.read_text(), path.read_text().replace("\n", "\r\n"), json.dumps(json.loads(path.read_text()))):
-        path.write_text(text)
+    saved = path.read_text()
+    for text in (saved, "\ufeff" + saved.replace("\n", "\r\n"), json.dumps(json.loads(saved))):
+        path.write_text(text, "utf-8")
         loaded = load(path)
         assert_same(loaded.arrays, arrays)
         assert (loaded.format, loaded.ordered, loaded.names, loaded.warnings) == ("polygraphy", True, names, [])

@@ -216,6 +216,8 @@ std::string runner_list(const std::set<std::string>& runners) {
 bool is_polygraphy(std::string_view bytes) {
   // Only a few keys and names come before the first tensor, or after the last.
   constexpr std::size_t near = 1 << 13;
+  constexpr std::string_view byte_order_mark = "\xEF\xBB\xBF";
+  if (bytes.starts_with(byte_order_mark)) bytes.remove_prefix(byte_order_mark.size());
   if (!bytes.starts_with('{') && !bytes.starts_with('[')) return false;
   const std::string_view start = bytes.substr(0, near), end = bytes.substr(bytes.size() - start.size());
   // How npy and zip files start in base64.

@@ -10,14 +10,9 @@
 
 #include "kernelscope/devices.hpp"
 #include "support/expect_error.hpp"
-#include "timing/profile/biased_lock.hpp"
-#include "timing/profile/fast_clock.hpp"
 #include "timing/profile/histogram.hpp"
 
 namespace {
-
-/// How far the profiler's clock may be from the system's, in nanoseconds.
-constexpr std::int64_t slack = 1000;
 
 struct profile : testing::Test {
   void SetUp() override { ks::reset_profile(); }
@@ -60,8 +55,7 @@ TEST_F(profile, a_span_lies_between_readings_of_the_clock) {
   const std::int64_t after = now();
   const ks::profile_report report = ks::collect_profile();
   const ks::profile_span& span = report.spans.at(0);
-  EXPECT_TRUE(before - slack <= span.start_ns && span.start_ns + 2'000'000 - slack <= span.end_ns &&
-              span.end_ns <= after + slack);
+  EXPECT_TRUE(before <= span.start_ns && span.start_ns + 2'000'000 <= span.end_ns && span.end_ns <= after);
   EXPECT_DOUBLE_EQ(report.rows[0].total, static_cast<double>(span.end_ns - span.start_ns) / 1e9);
   EXPECT_EQ(report.rows[0].p99, report.rows[0].total);
 }
@@ -172,39 +166,6 @@ TEST_F(profile, a_scope_may_end_on_another_thread) {
   std::thread([&] { moving = std::make_unique<ks::profile_scope>("coroutine"); }).join();
   moving.reset();
   EXPECT_EQ(outline(), "coroutine:1");
-}
-
-TEST(biased_lock, no_increment_is_lost_between_the_owner_and_a_visitor) {
-  constexpr int visits = 500;
-  ks::profiling::biased_lock lock;
-  volatile std::int64_t count = 0;
-  std::atomic<bool> finished = false;
-  std::thread visitor([&] {
-    for (int i = 0; i < visits; ++i) {
-      const std::lock_guard held(lock);
-      count = count + 1;
-    }
-    finished = true;
-  });
-  std::int64_t turns = 0;
-  for (; !finished; ++turns) {
-    const ks::profiling::biased_lock::owner_guard held(lock);
-    count = count + 1;
-  }
-  visitor.join();
-  EXPECT_EQ(count, turns + visits);
-}
-
-TEST(fast_clock, follows_the_systems_clock_and_never_goes_back) {
-  ks::profiling::fast_clock clock;
-  std::int64_t previous = 0;
-  for (int i = 0; i < 500'000; ++i) {
-    if (i % 100'000 == 99'999) std::this_thread::sleep_for(std::chrono::milliseconds(3));
-    const std::int64_t before = ks::profiling::now_ns(), reading = clock.now(), after = ks::profiling::now_ns();
-    ASSERT_GE(reading, std::max(previous, before - slack));
-    ASSERT_LE(reading, after + slack);
-    previous = reading;
-  }
 }
 
 TEST(histogram, percentiles_are_within_a_64th_of_the_sorted_values) {

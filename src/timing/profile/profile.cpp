@@ -90,13 +90,7 @@ profile_scope::profile_scope(std::string_view name, const work& done)
 profile_scope::profile_scope(std::string_view name, const work& done, stream on)
     : log_(&this_thread_log()), section_(log_->open(name, done, &on, false)) {}
 
-profile_scope::~profile_scope() {
-  if (log_ == current_log) {
-    log_->close_scope(section_);
-  } else {
-    log_->close_scope_from_outside(section_);
-  }
-}
+profile_scope::~profile_scope() { log_->close_scope(section_); }
 
 void profile_start(std::string_view name, const work& done) { this_thread_log().open(name, done, nullptr, true); }
 

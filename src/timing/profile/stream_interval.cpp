@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
-#include "timing/profile/fast_clock.hpp"
+#include "timing/profile/clock.hpp"
 
 namespace kernelscope::profiling {
 namespace {

@@ -7,6 +7,7 @@
 #include "backend/nvtx.hpp"
 #include "core/format.hpp"
 #include "core/text.hpp"
+#include "timing/profile/clock.hpp"
 
 namespace kernelscope::profiling {
 namespace {
@@ -31,7 +32,7 @@ void thread_log::require_startable(std::string_view name) const {
 
 std::uint64_t thread_log::open(std::string_view name, const work& done, const stream* on, bool by_name) {
   const device where = on != nullptr ? device::gpu(gpu::current_device()) : device::host();
-  const biased_lock::owner_guard lock(lock_);
+  const std::lock_guard lock(mutex_);
   if (by_name) require_startable(name);
   const auto parent = std::find_if(open_.rbegin(), open_.rend(), [](const section& each) { return !each.orphaned; });
   const call_tree::node_id node =
@@ -47,30 +48,21 @@ std::uint64_t thread_log::open(std::string_view name, const work& done, const st
   } else {
     gpu::push_range(tree_[node].name.c_str());
   }
-  opened.start_ns = clock_.now();
+  opened.start_ns = now_ns();
   return opened.number;
 }
 
 void thread_log::close_scope(std::uint64_t number) noexcept {
-  const biased_lock::owner_guard lock(lock_);
-  close_numbered(number);
-}
-
-void thread_log::close_scope_from_outside(std::uint64_t number) noexcept {
-  const std::lock_guard lock(lock_);
-  close_numbered(number);
-}
-
-inline void thread_log::close_numbered(std::uint64_t number) {
-  const std::int64_t end_ns = clock_.now();
+  const std::lock_guard lock(mutex_);
+  const std::int64_t end_ns = now_ns();
   for (std::size_t place = open_.size(); place-- > 0;) {
     if (open_[place].number == number) return close(place, end_ns);
   }
 }
 
 void thread_log::close_by_name(std::string_view name) {
-  const biased_lock::owner_guard lock(lock_);
-  const std::int64_t end_ns = clock_.now();
+  const std::lock_guard lock(mutex_);
+  const std::int64_t end_ns = now_ns();
   for (std::size_t place = open_.size(); place-- > 0;) {
     if (open_[place].by_name && open_[place].name == name) return close(place, end_ns);
   }
@@ -149,12 +141,12 @@ inline void thread_log::add_span(const profile_span& span) {
 }
 
 void thread_log::attach(std::uint64_t thread) {
-  const biased_lock::owner_guard lock(lock_);
+  const std::lock_guard lock(mutex_);
   thread_ = thread;
 }
 
 std::vector<std::string> thread_log::detach() {
-  const biased_lock::owner_guard lock(lock_);
+  const std::lock_guard lock(mutex_);
   std::vector<std::string> names = names_open_by_name();
   std::erase_if(open_, [](const section& each) { return each.by_name; });
   // A scope can outlive its thread, in a coroutine or a static object.
@@ -171,12 +163,12 @@ std::vector<std::string> thread_log::names_open_by_name() const {
 }
 
 std::vector<std::string> thread_log::open_by_name() {
-  const biased_lock::owner_guard lock(lock_);
+  const std::lock_guard lock(mutex_);
   return names_open_by_name();
 }
 
 void thread_log::add_to(merged_logs& all) {
-  std::unique_lock lock(lock_);
+  std::unique_lock lock(mutex_);
   std::deque<unfinished_section> taken = std::exchange(unfinished_, {});
   lock.unlock();
   for (const unfinished_section& waiting : taken) {
@@ -200,7 +192,7 @@ void thread_log::add_to(merged_logs& all) {
 }
 
 void thread_log::reset() {
-  const std::lock_guard lock(lock_);
+  const std::lock_guard lock(mutex_);
   call_tree fresh(most_rows);
   for (section& each : open_) each.node = fresh.find_or_add_path(tree_, each.node);
   tree_ = std::move(fresh);

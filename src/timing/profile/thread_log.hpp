@@ -2,10 +2,9 @@
 
 #include <deque>
 #include <map>
+#include <mutex>
 
-#include "timing/profile/biased_lock.hpp"
 #include "timing/profile/call_tree.hpp"
-#include "timing/profile/fast_clock.hpp"
 #include "timing/profile/stream_interval.hpp"
 
 namespace kernelscope::profiling {
@@ -31,9 +30,8 @@ class thread_log {
 
   /// `on` is null for the CPU. Returns the number that closes a scope.
   std::uint64_t open(std::string_view name, const work& done, const stream* on, bool by_name);
-  void close_scope(std::uint64_t number) noexcept;
   /// For any thread: a coroutine can take a scope elsewhere.
-  void close_scope_from_outside(std::uint64_t number) noexcept;
+  void close_scope(std::uint64_t number) noexcept;
   void close_by_name(std::string_view name);
 
   /// A log passes from a thread that ends to one that starts. `detach` gives the names that were never stopped.
@@ -76,7 +74,6 @@ class thread_log {
 
   std::vector<std::string> names_open_by_name() const;
   void require_startable(std::string_view name) const;
-  void close_numbered(std::uint64_t number);
   void close(std::size_t place, std::int64_t end_ns);
   void close_on_stream(section& closing);
   /// False if the stream has not got that far.
@@ -84,8 +81,7 @@ class thread_log {
   void count_untimed(call_tree::node_id node, const std::string& cause);
   void add_span(const profile_span& span);
 
-  biased_lock lock_;
-  fast_clock clock_;
+  std::mutex mutex_;
   std::uint64_t thread_ = 0;
   std::uint64_t sections_opened_ = 0;
   std::vector<section> open_;

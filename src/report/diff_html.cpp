@@ -9,6 +9,9 @@ namespace {
 /// A heat map is some 200 KB of the page, and a replay may find hundreds of faults.
 constexpr std::size_t most_heat_maps = 10;
 
+/// Where the page takes the report's JSON.
+constexpr std::string_view data_element = R"(id="report">)", no_data = "null";
+
 /// Values travel as one string with spaces between them, as JSON has no NaN and no infinity.
 std::string value_list(const std::vector<double>& values, dtype type) {
   std::string text;
@@ -54,10 +57,9 @@ std::string to_html(const diff_report& report) {
     if (maps.size() == report::most_heat_maps) break;
     maps.push_back(report::map_object(fault.map, report.tensors[fault.position]));
   }
+  const std::string data = report::safe_in_script(report::diff_object(report).add("maps", maps).text());
   std::string page = report::diff_page;
-  page += R"(<script type="application/json" id="report">)";
-  page += report::safe_in_script(report::diff_object(report).add("maps", maps).text());
-  return page.append("</script>\n<script>").append(report::diff_page_script).append("</script>\n</html>\n");
+  return page.replace(page.find(report::data_element) + report::data_element.size(), report::no_data.size(), data);
 }
 
 }  // namespace kernelscope

@@ -1,12 +1,9 @@
 #pragma once
 
-// The build fills these from the files in report/page. Nothing of a user's goes in here: the script adds that, as text.
-
 namespace kernelscope::report {
 
-/// The HTML report up to its data and its script.
+/// The HTML report, which the build makes from the files in report/page. Its script draws the JSON that takes the place
+/// of "null" in the element "report".
 extern const char* const diff_page;
-/// Draws the report from its JSON.
-extern const char* const diff_page_script;
 
 }  // namespace kernelscope::report

@@ -1,62 +1,101 @@
-function showChart() {
-  const canvas = byId('chart'), left = 44, right = 8, top = 8, bottom = 22;
-  let least = Infinity, most = 0;
-  for (const value of tensors.flatMap(tensor => [tensor.error, tensor.expected]).filter(value => value > 0)) {
-    least = Math.min(least, value);
-    most = Math.max(most, value);
+// Each tensor's error beside the expected noise, on a log scale.
+
+import {byId, clamp, colour, element, hover, keepDrawn, share} from './elements.js';
+import {figure, mostOpenFaults, report, tensors} from './report.js';
+
+const margin = {left: 44, right: 8, top: 8, bottom: 22};
+const mostTicks = 10;
+
+/** The powers of ten between which all errors lie. */
+function errorRange() {
+  const values = tensors.flatMap(tensor => [tensor.error, tensor.expected]).filter(value => value > 0);
+  if (values.length === 0) return {low: -8, high: 0};
+  const least = values.reduce((a, b) => Math.min(a, b));
+  const most = values.reduce((a, b) => Math.max(a, b));
+  return {low: Math.floor(Math.log10(least)), high: Math.floor(Math.log10(most)) + 1};
+}
+
+/** Clears the canvas, and gives its pen and its scales. */
+function startPlot(canvas, {low, high}) {
+  canvas.width = canvas.clientWidth * devicePixelRatio;
+  canvas.height = canvas.clientHeight * devicePixelRatio;
+  const pen = canvas.getContext('2d');
+  pen.scale(devicePixelRatio, devicePixelRatio);
+  pen.font = '11px system-ui, sans-serif';
+  const width = canvas.clientWidth - margin.left - margin.right;
+  const height = canvas.clientHeight - margin.top - margin.bottom;
+  const step = width / tensors.length;
+  const x = position => margin.left + position * step;
+  const y = value => margin.top + height * (value > 0 ? (high - Math.log10(value)) / (high - low) : 1);
+  return {pen, width, height, step, x, y};
+}
+
+function drawNoise({pen, x, y}) {
+  pen.fillStyle = colour('band');
+  pen.beginPath();
+  pen.moveTo(x(0), y(0));
+  for (const [position, tensor] of tensors.entries()) {
+    pen.lineTo(x(position), y(tensor.expected));
+    pen.lineTo(x(position + 1), y(tensor.expected));
   }
-  const low = most ? Math.floor(Math.log10(least)) : -8, high = most ? Math.floor(Math.log10(most)) + 1 : 0;
-  redraws.push(() => {
-    const width = canvas.clientWidth, height = canvas.clientHeight, step = (width - left - right) / tensors.length;
-    canvas.width = width * devicePixelRatio;
-    canvas.height = height * devicePixelRatio;
-    const pen = canvas.getContext('2d');
-    pen.scale(devicePixelRatio, devicePixelRatio);
-    const x = position => left + position * step;
-    const y = value => top + (height - top - bottom) * (value > 0 ? (high - Math.log10(value)) / (high - low) : 1);
-    pen.fillStyle = colour('band');
+  pen.lineTo(x(tensors.length), y(0));
+  pen.fill();
+}
+
+function drawAxes({pen, width, height, x, y}, {low, high}) {
+  for (let power = low; power <= high; power += Math.ceil((high - low) / mostTicks)) {
+    pen.fillStyle = colour('line');
+    pen.fillRect(margin.left, y(10 ** power), width, 1);
+    pen.fillStyle = colour('muted');
+    pen.fillText(power === 0 ? '1' : `1e${power}`, 4, y(10 ** power) + 4);
+  }
+  pen.textAlign = 'center';
+  const unit = 10 ** Math.floor(Math.log10(tensors.length / 8 + 1));
+  const tick = [1, 2, 5, 10].map(factor => factor * unit).find(each => tensors.length / each <= mostTicks);
+  const baseline = margin.top + height + margin.bottom - 5;
+  for (let number = tick; number < tensors.length; number += tick) pen.fillText(number, x(number - 0.5), baseline);
+}
+
+/** An error that is not a number goes on top. */
+function drawErrors({pen, height, step, x, y}, status) {
+  pen.fillStyle = colour(status);
+  const radius = status === 'fault' ? 5 : clamp(step / 2.5, 1.2, 3);
+  const hasLine = status === 'fault' && report.faults.length <= mostOpenFaults;
+  for (const [position, tensor] of tensors.entries()) {
+    if (tensor.status !== status) continue;
     pen.beginPath();
-    pen.moveTo(left, y(0));
-    tensors.forEach((tensor, i) => [i, i + 1].forEach(edge => pen.lineTo(x(edge), y(tensor.expected))));
-    pen.lineTo(x(tensors.length), y(0));
+    pen.arc(x(position + 0.5), tensor.error === null ? margin.top : y(tensor.error), radius, 0, 2 * Math.PI);
     pen.fill();
-    pen.font = '11px system-ui, sans-serif';
-    for (let power = low; power <= high; power += Math.ceil((high - low) / 10)) {
-      pen.fillStyle = colour('line');
-      pen.fillRect(left, y(10 ** power), width - left - right, 1);
-      pen.fillStyle = colour('muted');
-      pen.fillText(power === 0 ? '1' : '1e' + power, 4, y(10 ** power) + 4);
-    }
-    pen.textAlign = 'center';
-    const tick = [1, 2, 5, 10].map(n => n * 10 ** Math.floor(Math.log10(tensors.length / 8 + 1)))
-        .find(n => tensors.length / n <= 10);
-    for (let n = tick; n < tensors.length; n += tick) pen.fillText(n, x(n - 0.5), height - 5);
-    // Faults are drawn last, so that no crowd hides them. An error that is not a number goes on top.
-    for (const status of ['ok', 'diverged', 'inherited', 'fault']) {
-      pen.fillStyle = colour(status);
-      const radius = status === 'fault' ? 5 : Math.min(Math.max(step / 2.5, 1.2), 3);
-      tensors.forEach((tensor, i) => {
-        if (tensor.status !== status) return;
-        pen.beginPath();
-        pen.arc(x(i + 0.5), tensor.error === null ? top : y(tensor.error), radius, 0, 2 * Math.PI);
-        pen.fill();
-        if (status === 'fault' && report.faults.length <= mostOpenFaults) {
-          pen.fillRect(x(i + 0.5) - 0.5, top, 1, height - top - bottom);
-        }
-      });
-    }
+    if (hasLine) pen.fillRect(x(position + 0.5) - 0.5, margin.top, 1, height);
+  }
+}
+
+function positionOf(event) {
+  const width = event.target.clientWidth;
+  const along = (share(event)[0] * width - margin.left) / (width - margin.left - margin.right);
+  return clamp(Math.floor(along * tensors.length), 0, tensors.length - 1);
+}
+
+function errorText(tensor) {
+  const figures = `error ${figure(tensor.error)}, expected ${figure(tensor.expected)}, limit ${figure(tensor.limit)}`;
+  const allowances = tensor.allowances.length ? ` (${tensor.allowances.join(', ')})` : '';
+  return `${tensor.name}\n${tensor.status}: ${figures}${allowances}`;
+}
+
+/** A click calls `reveal` with the tensor's position. */
+export function showChart(reveal) {
+  const canvas = byId('chart');
+  const range = errorRange();
+  keepDrawn(() => {
+    const plot = startPlot(canvas, range);
+    drawNoise(plot);
+    drawAxes(plot, range);
+    // Faults are drawn last, so that no crowd hides them.
+    for (const status of ['ok', 'diverged', 'inherited', 'fault']) drawErrors(plot, status);
   });
-  const positionOf = event => {
-    const along = (share(event)[0] * canvas.clientWidth - left) / (canvas.clientWidth - left - right);
-    return Math.min(Math.max(Math.floor(along * tensors.length), 0), tensors.length - 1);
-  };
-  hover(canvas, event => {
-    const tensor = tensors[positionOf(event)];
-    return `${tensor.name}\n${tensor.status}: error ${figure(tensor.error)}, expected ${figure(tensor.expected)}, ` +
-           `limit ${figure(tensor.limit)}${tensor.allowances.length ? ` (${tensor.allowances.join(', ')})` : ''}`;
-  });
-  canvas.addEventListener('click', event => table.reveal(positionOf(event)));
+  hover(canvas, event => errorText(tensors[positionOf(event)]));
+  canvas.addEventListener('click', event => reveal(positionOf(event)));
   for (const status of new Set(tensors.map(tensor => tensor.status))) {
-    if (status !== 'unchecked') byId('legend').append(element('span', status, '\u25cf ' + status));
+    if (status !== 'unchecked') byId('legend').append(element('span', status, `\u25cf ${status}`));
   }
 }

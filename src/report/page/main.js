@@ -1,10 +1,13 @@
+import {showChart} from './chart.js';
+import {listFaults, showFault} from './faults.js';
+import {report} from './report.js';
+import {showTable} from './table.js';
+import {showNotes, showVerdict} from './verdict.js';
+
 showVerdict();
 showNotes();
-showChart();
 listFaults();
 report.faults.forEach(showFault);
-const table = makeTable();
-const redraw = () => redraws.forEach(draw => draw());
-redraw();
-addEventListener('resize', redraw);
-matchMedia('(prefers-color-scheme: dark)').addEventListener('change', redraw);
+const revealInTable = showTable();
+// The chart comes last: a scroll bar that the rest brings makes it narrower.
+showChart(revealInTable);

@@ -1,53 +1,101 @@
-/// What made the faulty tensor, and from what.
-function origin(fault) {
-  const listed = names => names.flatMap((name, i) => i ? [', ', code(name)] : [code(name)]);
+// The head of the page, and its notes.
+
+import {byId, code, element} from './elements.js';
+import {
+  counted,
+  countWithStatus,
+  figure,
+  hasOrigin,
+  isReferencePath,
+  noun,
+  report,
+  tensors,
+  weightText,
+} from './report.js';
+
+const listed = names => names.flatMap(name => [', ', code(name)]).slice(1);
+
+/** What made the faulty tensor, and from what. */
+export function originOf(fault) {
+  const sentence = element('p', '', isReferencePath(fault) ? 'In the reference, computed' : 'Computed');
+  if (fault.op) sentence.append(' by ', code(fault.op));
+  if (fault.inputs.length) sentence.append(' from ', ...listed(fault.inputs));
+  if (fault.weights.length) sentence.append(' with ', ...listed(fault.weights.map(weightText)));
+  sentence.append('.');
   const unseen = fault.path.filter(node => node.position === null).length;
-  return element('p', '', isReferencePath(fault) ? 'In the reference, computed' : 'Computed',
-                 ...(fault.op ? [' by ', code(fault.op)] : []),
-                 ...(fault.inputs.length ? [' from ', ...listed(fault.inputs)] : []),
-                 ...(fault.weights.length ? [' with ', ...listed(fault.weights.map(weightText))] : []), '.',
-                 unseen ? ` The fault may also lie in ${counted(unseen, 'tensor')} before it that ${unseen === 1 ? 'was' : 'were'} not compared.` : '');
+  if (unseen) {
+    const verb = unseen === 1 ? 'was' : 'were';
+    sentence.append(` The fault may also lie in ${counted(unseen, 'tensor')} before it that ${verb} not compared.`);
+  }
+  return sentence;
 }
 
-function showVerdict() {
-  const header = byId('verdict'), fault = report.first_fault;
-  const passed = tensors.filter(tensor => tensor.status === 'ok').length;
-  header.className = !report.ok ? 'failed' : report.verdict === 'undecided' ? 'undecided' : '';
+function faultHeadline(fault) {
+  const title = element('h1', '', element('span', 'fault', 'Fault'), ' at ', code(fault.name));
+  if (fault.rank !== null) title.append(` on rank ${fault.rank}`);
+  const pattern = element('p', '', element('b', '', `${fault.pattern}: `), fault.measured[0] ?? '');
+  return hasOrigin(fault) ? [title, pattern, originOf(fault)] : [title, pattern];
+}
+
+const isUndecided = report.verdict === 'undecided';
+
+function titleWithoutFault() {
+  if (!report.ok && !(isUndecided && report.require_decided)) return 'Missing tensors or rows fail --strict';
+  if (report.incomplete) return 'No fault, as far as an incomplete trace goes';
+  return isUndecided ? 'Undecided' : 'No fault';
+}
+
+function outcomeWithoutFault() {
+  const passed = `${countWithStatus('ok')} of ${counted(tensors.length, noun)}`;
+  if (report.exact) return `${passed} equal.`;
+  if (isUndecided) return `${passed} without a proven fault. To settle it, ${report.to_settle}.`;
+  return `${passed} within rounding.`;
+}
+
+function sensitivityLine({median, worst, worst_name: leastSensitive}) {
+  const start = report.first_fault && !report.independent ? 'Up to the fault, a' : 'A';
+  const typical = `${start} relative error of ${figure(median)} would show in a typical ${noun}`;
+  return element('p', 'muted', `${typical}, and of ${figure(worst)} in `, code(leastSensitive), '.');
+}
+
+export function showVerdict() {
+  const header = byId('verdict');
+  const fault = report.first_fault;
+  header.classList.toggle('failed', !report.ok);
+  header.classList.toggle('undecided', report.ok && isUndecided);
   if (fault) {
-    header.append(element('h1', '', element('span', 'fault', 'Fault'), ' at ', code(fault.name),
-                          fault.rank === null ? '' : ` on rank ${fault.rank}`),
-                  element('p', '', element('b', '', fault.pattern + ': '), fault.measured[0] ?? ''));
-    if (fault.op || fault.inputs.length || fault.weights.length) header.append(origin(fault));
+    header.append(...faultHeadline(fault));
   } else {
-    const undecided = report.verdict === 'undecided';
-    let title = undecided ? 'Undecided' : 'No fault';
-    if (report.incomplete) title = 'No fault, as far as an incomplete trace goes';
-    if (!report.ok && !(undecided && report.require_decided)) title = 'Missing tensors or rows fail --strict';
-    let outcome = undecided ? `without a proven fault. To settle it, ${report.to_settle}.` : 'within rounding.';
-    if (report.exact) outcome = 'equal.';
-    header.append(element('h1', '', title), element('p', '', `${passed} of ${counted(tensors.length, noun)} ${outcome}`));
+    header.append(element('h1', '', titleWithoutFault()), element('p', '', outcomeWithoutFault()));
   }
-  const {median, worst, worst_name: blindest} = report.sensitivity;
-  if (worst) {
-    header.append(element('p', 'muted', `${fault && !report.independent ? 'Up to the fault, a' : 'A'} relative error of ` +
-                                        `${figure(median)} would show in a typical ${noun}, and of ${figure(worst)} in `,
-                          code(blindest), '.'));
-  }
+  if (report.sensitivity.worst) header.append(sensitivityLine(report.sensitivity));
   if (report.checked_share !== null) {
-    header.append(element('p', 'muted', `Checked ${Math.floor(100 * report.checked_share)}% of the reference's operations.`));
+    const percent = Math.floor(100 * report.checked_share);
+    header.append(element('p', 'muted', `Checked ${percent}% of the reference's operations.`));
   }
   header.append(element('p', 'muted', 'Reference ', code(report.reference), ', run ', code(report.run)));
-  document.title = `${fault ? 'Fault at ' + fault.name : header.firstChild.textContent} - kernelscope diff`;
+  const title = fault ? `Fault at ${fault.name}` : titleWithoutFault();
+  document.title = `${title} - kernelscope diff`;
 }
 
-function showNotes() {
+function foldedNames(title, names) {
+  const summary = element('summary', '', `${title} (${names.length}): `, code(names[0]));
+  if (names.length > 1) summary.append(', ...');
+  return element('details', '', summary, code(names.join(', ')));
+}
+
+export function showNotes() {
   const list = element('ul');
-  for (const warning of report.warnings) list.append(element('li', '', element('b', '', 'Warning: '), warning));
-  for (const note of report.notes) list.append(element('li', '', ...(note.name ? [code(note.name), ': '] : []), note.text));
-  for (const [title, names] of [['Only in the reference', report.only_in_reference], ['Only in the run', report.only_in_run],
-                                ['Compared in only some rows', report.partly_compared]]) {
-    const summary = element('summary', '', `${title} (${names.length}): `, code(names[0] ?? ''), names.length > 1 ? ', ...' : '');
-    if (names.length) list.append(element('li', '', element('details', '', summary, code(names.join(', ')))));
+  const add = (...parts) => list.append(element('li', '', ...parts));
+  for (const warning of report.warnings) add(element('b', '', 'Warning: '), warning);
+  for (const note of report.notes) add(...(note.name ? [code(note.name), ': '] : []), note.text);
+  const gaps = {
+    'Only in the reference': report.only_in_reference,
+    'Only in the run': report.only_in_run,
+    'Compared in only some rows': report.partly_compared,
+  };
+  for (const [title, names] of Object.entries(gaps)) {
+    if (names.length) add(foldedNames(title, names));
   }
   byId('notes').append(list);
   byId('notes').hidden = !list.firstChild;

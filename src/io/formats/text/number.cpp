@@ -64,43 +64,60 @@ bool accept_group_separator(std::string_view& text, char decimal_mark) {
   return false;
 }
 
-std::optional<written_number> parse_decimal(std::string_view text, number_style style) {
-  std::string plain(take_digits(text));
-  if (style.grouped && !plain.empty() && plain.size() <= 3 && plain[0] != '0') {
-    while (accept_group_separator(text, style.decimal_mark)) {
-      const std::string_view group = take_digits(text);
-      if (group.size() != 3) return {};
-      plain += group;
-    }
+/// The digits before the decimal mark, without separators. Unset if a group of them is not three long.
+std::optional<std::string> take_whole_part(std::string_view& text, number_style style) {
+  constexpr std::size_t group_digits = 3;
+  std::string digits(take_digits(text));
+  const bool may_have_groups = style.grouped && !digits.empty() && digits.size() <= group_digits && digits[0] != '0';
+  while (may_have_groups && accept_group_separator(text, style.decimal_mark)) {
+    const std::string_view group = take_digits(text);
+    if (group.size() != group_digits) return {};
+    digits += group;
   }
-  const bool whole = text.empty();
-  const std::string_view fraction = accept(text, {&style.decimal_mark, 1}) ? take_digits(text) : "";
-  plain += fraction;
-  if (plain.empty()) return {};
+  return digits;
+}
 
-  std::int64_t exponent = 0;
-  if (text.find_first_of("eEdD") == 0) {
-    text.remove_prefix(1);
-    const bool negative = accept(text, "-");
-    if (!negative) accept(text, "+");
-    const std::string_view digits = take_digits(text);
-    if (digits.empty() || digits.size() > 9) return {};
-    std::from_chars(digits.data(), digits.data() + digits.size(), exponent);
-    exponent = negative ? -exponent : exponent;
-  }
-  if (!text.empty()) return {};
+/// Of "e-5", or of Fortran's "D+05". No text at all is 0.
+std::optional<std::int64_t> parse_exponent(std::string_view text) {
+  constexpr std::size_t most_digits = 9;
+  if (text.empty()) return 0;
+  if (text.find_first_of("eEdD") != 0) return {};
+  text.remove_prefix(1);
+  const bool negative = accept(text, "-");
+  if (!negative) accept(text, "+");
+  const std::optional<std::int64_t> size = whole_number(text);
+  if (!size || text.size() > most_digits) return {};
+  return negative ? -*size : *size;
+}
 
-  exponent -= std::ssize(fraction);
+/// The digits times ten to the exponent.
+written_number scaled_digits(std::string digits, std::int64_t exponent) {
   written_number number{.last_digit = static_cast<int>(std::clamp<std::int64_t>(exponent, exact, -exact))};
-  if (std::uint64_t integer = 0;
-      whole && std::from_chars(plain.data(), plain.data() + plain.size(), integer).ec == std::errc()) {
-    number.integer = integer;
-  }
-  number.significant_digits = plain.end() - std::find_if(plain.begin(), plain.end(), [](char c) { return c != '0'; });
-  plain.append("e").append(std::to_string(exponent));
-  if (std::from_chars(plain.data(), plain.data() + plain.size(), number.value).ec != std::errc()) {
+  number.significant_digits = digits.end() - std::ranges::find_if(digits, [](char digit) { return digit != '0'; });
+  digits.append("e").append(std::to_string(exponent));
+  if (std::from_chars(digits.data(), digits.data() + digits.size(), number.value).ec != std::errc()) {
     number.value = exponent + number.significant_digits > 0 ? infinity : 0;
   }
+  return number;
+}
+
+std::optional<std::uint64_t> unsigned_of(std::string_view digits) {
+  std::uint64_t integer = 0;
+  if (std::from_chars(digits.data(), digits.data() + digits.size(), integer).ec != std::errc()) return {};
+  return integer;
+}
+
+std::optional<written_number> parse_decimal(std::string_view text, number_style style) {
+  std::optional<std::string> digits = take_whole_part(text, style);
+  if (!digits) return {};
+  const std::optional<std::uint64_t> integer = text.empty() ? unsigned_of(*digits) : std::nullopt;
+  const std::string_view fraction = accept(text, {&style.decimal_mark, 1}) ? take_digits(text) : "";
+  *digits += fraction;
+  if (digits->empty()) return {};
+  const std::optional<std::int64_t> exponent = parse_exponent(text);
+  if (!exponent) return {};
+  written_number number = scaled_digits(std::move(*digits), *exponent - std::ssize(fraction));
+  number.integer = integer;
   return number;
 }
 

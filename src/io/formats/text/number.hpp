@@ -27,4 +27,7 @@ std::optional<written_number> parse_number(std::string_view text, number_style s
 /// Whether the text is how a program writes that a value is missing or failed, such as "N/A" or "#DIV/0!".
 bool is_missing_value(std::string_view text);
 
+/// Whether it has only digits and signs.
+inline bool is_whole(std::string_view cell) { return cell.find_first_not_of("+-0123456789") == std::string_view::npos; }
+
 }  // namespace kernelscope::io

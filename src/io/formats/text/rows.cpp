@@ -8,7 +8,8 @@
 namespace kernelscope::io {
 namespace {
 
-/// A tie goes to the earlier. So "1,5" alone is two cells until text.cpp knows better, and "1,5<tab>2,5" is two too.
+/// A tie goes to the earlier. So "1,5" alone is two cells until decimal_mark.cpp knows better, and "1,5<tab>2,5" is two
+/// too.
 constexpr char delimiters[] = {',', '\t', blanks, ';', '|', ':'};
 constexpr int sample_rows = 200;
 /// A shorter file may well have more titles than rows.
@@ -34,6 +35,29 @@ std::string_view without_comment(std::string_view line) {
     if (!is_missing_value(line.substr(at, line.find_first_of(",;| \t", at) - at))) return line.substr(0, at);
   }
   return line;
+}
+
+/// Where the first cell ends. A delimiter in quotes does not count.
+std::size_t cell_end(std::string_view line, char delimiter) {
+  bool in_quotes = false;
+  for (std::size_t at = 0; at < line.size(); ++at) {
+    const bool is_delimiter = delimiter == blanks ? is_blank(line[at]) : line[at] == delimiter;
+    if (is_delimiter && !in_quotes) return at;
+    in_quotes ^= line[at] == '"';
+  }
+  return line.size();
+}
+
+void add_cell(text_row& row, std::string_view cell) {
+  if (cell.size() >= 2 && cell.front() == '"' && cell.back() == '"') {
+    cell = trimmed(cell.substr(1, cell.size() - 2));
+    row.delimited = true;
+  }
+  if (cell.empty() && row.cells.empty()) {
+    ++row.indent;
+  } else {
+    row.cells.push_back(cell);
+  }
 }
 
 }  // namespace
@@ -71,19 +95,13 @@ void row_reader::split(std::string_view line) {
   row_.indent = 0;
   row_.delimited = delimiter_ == no_delimiter;
   if (trimmed(line).empty()) return;
-  const auto ends_cell = [&](char c) { return delimiter_ == blanks ? is_blank(c) : c == delimiter_; };
-  for (std::size_t start = 0, end = 0; start <= line.size(); start = ++end) {
-    for (bool quoted = false; end < line.size() && (quoted || !ends_cell(line[end])); ++end) quoted ^= line[end] == '"';
-    if (delimiter_ == blanks && end == start) continue;
-    std::string_view cell = trimmed(line.substr(start, end - start));
-    const bool in_quotes = cell.size() >= 2 && cell.front() == '"' && cell.back() == '"';
-    if (in_quotes) cell = trimmed(cell.substr(1, cell.size() - 2));
-    row_.delimited |= in_quotes || (end < line.size() && delimiter_ != blanks);
-    if (cell.empty() && row_.cells.empty()) {
-      ++row_.indent;
-    } else {
-      row_.cells.push_back(cell);
-    }
+  while (true) {
+    const std::size_t end = cell_end(line, delimiter_);
+    // A run of blanks is one delimiter.
+    if (end > 0 || delimiter_ != blanks) add_cell(row_, trimmed(line.substr(0, end)));
+    if (end == line.size()) break;
+    row_.delimited |= delimiter_ != blanks;
+    line.remove_prefix(end + 1);
   }
   while (!row_.cells.empty() && row_.cells.back().empty()) row_.cells.pop_back();
 }

@@ -32,42 +32,67 @@ std::string axis_label(const tensor_view& tensor, int axis) {
                    to_string(tensor.shape()));
 }
 
-/// NumPy's rules, except that a range which selects nothing is an error.
-axis_range parse_range(const tensor_view& tensor, int axis, std::string_view text) {
-  const std::vector<std::string_view> parts = split_list(text, ':');
-  std::optional<std::int64_t> numbers[3];
-  for (std::size_t i = 0; i < parts.size(); ++i) {
-    if (i < 3 && parts.size() > 1 && parts[i].empty()) continue;
-    if (i < 3) numbers[i] = parse_integer(parts[i]);
-    if (i >= 3 || !numbers[i] || (i == 2 && numbers[i] == 0)) {
-      fail("slice", "\"{}\"; expected an index such as 3, a range such as 2:8 or ::-1, \"...\", or NAME=RANGE",
-           printable(text));
-    }
-  }
+[[noreturn]] void refuse_range(std::string_view text) {
+  fail("slice", "\"{}\"; expected an index such as 3, a range such as 2:8 or ::-1, \"...\", or NAME=RANGE",
+       printable(text));
+}
+
+axis_range parse_index(const tensor_view& tensor, int axis, std::string_view text) {
+  const std::optional<std::int64_t> index = parse_integer(split_list(text, ':').front());
+  if (!index) refuse_range(text);
   const std::int64_t length = tensor.shape()[axis];
-  if (parts.size() == 1) {
-    const std::int64_t index = *numbers[0];
-    if (index < -length || index >= length) {
-      fail("slice", "index {} on {}; expected {}", index, axis_label(tensor, axis),
-           length == 0 ? "a range, as it is empty" : formatted("{} to {}", -length, length - 1));
-    }
-    return {index < 0 ? index + length : index, 1, 1, true};
+  if (*index < -length || *index >= length) {
+    fail("slice", "index {} on {}; expected {}", *index, axis_label(tensor, axis),
+         length == 0 ? "a range, as it is empty" : formatted("{} to {}", -length, length - 1));
   }
-  if (length == 0) return {};
-  const std::int64_t step = std::clamp(numbers[2].value_or(1), -length, length);
-  const std::int64_t lowest = step > 0 ? 0 : -1, highest = length + lowest;
-  const auto bound = [&](std::optional<std::int64_t> given, std::int64_t otherwise) {
-    return given ? std::clamp(*given < 0 ? *given + length : *given, lowest, highest) : otherwise;
+  return {*index < 0 ? *index + length : *index, 1, 1, true};
+}
+
+struct written_range {
+  std::optional<std::int64_t> start, stop, step;
+};
+
+written_range split_range(std::string_view text) {
+  constexpr std::size_t most_parts = 3;
+  std::vector<std::string_view> parts = split_list(text, ':');
+  if (parts.size() > most_parts) refuse_range(text);
+  parts.resize(most_parts);
+  const auto number = [&](std::string_view part) {
+    const std::optional<std::int64_t> value = parse_integer(part);
+    if (!value && !part.empty()) refuse_range(text);
+    return value;
   };
-  const std::int64_t first = bound(numbers[0], step > 0 ? lowest : highest);
-  const std::int64_t end = bound(numbers[1], step > 0 ? highest : lowest);
-  const std::int64_t distance = step > 0 ? end - first : first - end;
-  if (distance <= 0) {
-    fail("slice", "{} selects nothing on {}; expected a range within 0:{}", printable(text), axis_label(tensor, axis),
-         length);
-  }
+  const written_range range{number(parts[0]), number(parts[1]), number(parts[2])};
+  if (range.step == 0) refuse_range(text);
+  return range;
+}
+
+/// By NumPy's rules, on an axis that is not empty. Unset if it selects nothing.
+std::optional<axis_range> resolve_range(const written_range& range, std::int64_t length) {
+  const std::int64_t step = std::clamp(range.step.value_or(1), -length, length);
+  const bool forward = step > 0;
+  const std::int64_t lowest = forward ? 0 : -1, highest = length + lowest;
+  const auto bound = [&](std::optional<std::int64_t> given, std::int64_t otherwise) {
+    if (!given) return otherwise;
+    return std::clamp(*given < 0 ? *given + length : *given, lowest, highest);
+  };
+  const std::int64_t first = bound(range.start, forward ? lowest : highest);
+  const std::int64_t end = bound(range.stop, forward ? highest : lowest);
+  const std::int64_t distance = forward ? end - first : first - end;
+  if (distance <= 0) return std::nullopt;
   const std::int64_t count = (distance - 1) / std::abs(step) + 1;
-  return {first, count, count > 1 ? step : 1, false};
+  return axis_range{first, count, count > 1 ? step : 1, false};
+}
+
+/// Unlike in NumPy, a range which selects nothing is an error.
+axis_range parse_range(const tensor_view& tensor, int axis, std::string_view text) {
+  if (text.find(':') == std::string_view::npos) return parse_index(tensor, axis, text);
+  const written_range written = split_range(text);
+  const std::int64_t length = tensor.shape()[axis];
+  if (length == 0) return {};
+  if (const std::optional<axis_range> range = resolve_range(written, length)) return *range;
+  fail("slice", "{} selects nothing on {}; expected a range within 0:{}", printable(text), axis_label(tensor, axis),
+       length);
 }
 
 std::vector<axis_range> parse_slice(const tensor_view& tensor, std::string_view text) {

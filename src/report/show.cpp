@@ -26,10 +26,10 @@ std::size_t shared_ends(std::string_view a, std::string_view b) {
 }
 
 [[noreturn]] void refuse_name(const tensor_set& set, tensor_list tensors, const std::string& name) {
-  const auto likeness = [&](const stored_tensor* tensor) {
+  const auto similarity = [&](const stored_tensor* tensor) {
     return std::pair(tensor->name.find(name) != std::string::npos, shared_ends(tensor->name, name));
   };
-  std::ranges::stable_sort(tensors, std::greater<>(), likeness);
+  std::ranges::stable_sort(tensors, std::greater<>(), similarity);
   std::set<std::string> listed;
   std::string list;
   for (const stored_tensor* tensor : tensors) {
@@ -85,24 +85,34 @@ shown_tensor examine_one(const stored_tensor& stored, const show_request& reques
   return shown;
 }
 
+struct chosen_tensors {
+  tensor_list tensors;
+  /// Whether the user has named it in full, or the set has no other.
+  bool is_singled_out = false;
+};
+
+chosen_tensors choose_tensors(const tensor_set& set, const show_request& request) {
+  const tensor_list candidates = of_ranks(set, request.ranks);
+  const bool is_alone = set.tensors.size() == 1;
+  if (!request.name) return {candidates, is_alone};
+  const std::string& name = *request.name;
+  const tensor_list named = those(candidates, [&](const stored_tensor& tensor) { return tensor.name == name; });
+  if (!named.empty()) return {named, true};
+  const tensor_list matching =
+      those(candidates, [&](const stored_tensor& tensor) { return matches_glob(name, tensor.name); });
+  if (matching.empty()) refuse_name(set, candidates, name);
+  return {matching, is_alone};
+}
+
 }  // namespace
 
 show_result examine(const tensor_set& set, const show_request& request) {
-  tensor_list chosen = of_ranks(set, request.ranks);
-  bool singled_out = set.tensors.size() == 1;
-  if (request.name) {
-    tensor_list found = those(chosen, [&](const stored_tensor& tensor) { return tensor.name == *request.name; });
-    singled_out |= !found.empty();
-    if (found.empty()) {
-      found = those(chosen, [&](const stored_tensor& tensor) { return matches_glob(*request.name, tensor.name); });
-    }
-    if (found.empty()) refuse_name(set, chosen, *request.name);
-    chosen = found;
-  }
+  const auto [chosen, is_singled_out] = choose_tensors(set, request);
   const bool charts = request.histogram || request.heat_map;
-  const bool sliced = !request.print.slice.empty() || !request.print.axes.empty();
-  const bool with_values = request.values || ((singled_out || sliced) && !charts && !request.headroom);
-  show_result result{&set, {}, !singled_out && !sliced && !with_values && !charts, request.print};
+  const bool is_close_up = is_singled_out || !request.print.slice.empty() || !request.print.axes.empty();
+  const bool with_values = request.values || (is_close_up && !charts && !request.headroom);
+  const bool is_listing = !is_close_up && !with_values && !charts;
+  show_result result{&set, {}, is_listing, request.print};
   for (const stored_tensor* stored : chosen) {
     if (request.progress) request.progress("reading", std::ssize(result.tensors), std::ssize(chosen));
     try {

@@ -58,6 +58,33 @@ std::string damage(const tensor_view& elements, unsigned char mark, std::int64_t
                    far_end * 8 < std::max<std::int64_t>(bits, 8) ? " (and perhaps beyond the guard zone)" : "");
 }
 
+void write_guard(const tensor_view& elements, unsigned char mark, std::int64_t start, std::int64_t bytes, stream on) {
+  const std::vector<unsigned char> pattern = guard_pattern(mark, start, bytes);
+  convert(view(pattern).on(device::host()), bytes_at(elements, start, bytes), on);
+}
+
+std::uintptr_t aligned_up(std::uintptr_t place, std::size_t alignment) { return (place + alignment - 1) & -alignment; }
+
+/// The bytes fit in from the first address that has the alignment.
+void* allocate_with_room(memory where, std::size_t bytes, std::size_t alignment) {
+  if (where != memory::host) {
+    // Spare bytes at the end would hide an overrun from the sanitizers, so there are none unless alignment needs them.
+    const std::size_t spare = alignment > driver_alignment ? alignment : 0;
+    return gpu::allocate(kind_of(where), std::max<std::size_t>(bytes + spare, 1));
+  }
+  void* start = nullptr;
+  if (posix_memalign(&start, alignment, std::max<std::size_t>(bytes, 1)) != 0) {
+    fail("buffer", "cannot allocate {} bytes of host memory", bytes);
+  }
+  return start;
+}
+
+tensor_view placed_in(memory where, const tensor_view& elements) {
+  // Pinned memory is left to be found out, so that operations wait for the stream that may be writing it.
+  if (where == memory::pinned) return elements;
+  return elements.on(where == memory::host ? device::host() : device::gpu(gpu::current_device()));
+}
+
 }  // namespace
 
 struct buffer::block {
@@ -90,24 +117,14 @@ buffer::buffer(memory where, dtype type, const dims& shape, const buffer_options
 
   block_.reset(new block{where, guard, guard > 0 ? next_guard_mark() : static_cast<unsigned char>(0)});
   const std::size_t alignment = std::max<std::size_t>(options.alignment, sizeof(std::uint64_t));
-  // Spare bytes at the end would hide an overrun from the sanitizers, so there are none unless alignment needs them.
-  const std::size_t spare = where != memory::host && alignment > driver_alignment ? alignment : 0;
-  const std::size_t total = std::max<std::size_t>(((guard + alignment - 1) & -alignment) + bytes + guard + spare, 1);
-  if (where != memory::host) {
-    block_->start = gpu::allocate(kind_of(where), total);
-  } else if (posix_memalign(&block_->start, alignment, total) != 0) {
-    fail("buffer", "cannot allocate {} bytes of host memory", total);
-  }
-  const std::uintptr_t first = (reinterpret_cast<std::uintptr_t>(block_->start) + guard + alignment - 1) & -alignment;
-  view_ = kernelscope::view(reinterpret_cast<void*>(first), type, shape);
-  // Pinned memory is left to be found out, so that operations wait for the stream that may be writing it.
-  if (where != memory::pinned)
-    view_ = view_.on(where == memory::host ? device::host() : device::gpu(gpu::current_device()));
+  block_->start = allocate_with_room(where, aligned_up(guard, alignment) + bytes + guard, alignment);
+  const std::uintptr_t first = aligned_up(reinterpret_cast<std::uintptr_t>(block_->start) + guard, alignment);
+  view_ = placed_in(where, kernelscope::view(reinterpret_cast<void*>(first), type, shape));
 
   if (options.poison) fill_poison(view_, on);
-  for (const std::int64_t start : {-guard, bytes}) {
-    const std::vector<unsigned char> pattern = guard_pattern(block_->guard_mark, start, guard);
-    if (guard > 0) convert(kernelscope::view(pattern).on(device::host()), bytes_at(view_, start, guard), on);
+  if (guard > 0) {
+    write_guard(view_, block_->guard_mark, -guard, guard, on);
+    write_guard(view_, block_->guard_mark, bytes, guard, on);
   }
   if (waits) gpu::synchronize(on);
 }

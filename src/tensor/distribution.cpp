@@ -4,6 +4,7 @@
 #include <bit>
 #include <cmath>
 #include <mutex>
+#include <numeric>
 #include <span>
 
 #include "backend/cpu/decode.hpp"
@@ -59,32 +60,64 @@ double last_value_of(dtype type, std::uint64_t code) {
   return encode(type, tie) == code ? tie : std::nextafter(tie, 0.0);
 }
 
+/// A bin for each integer.
+std::vector<double> unit_edges(double low, double high) {
+  std::vector<double> edges(static_cast<std::size_t>(high - low) + 2);
+  std::iota(edges.begin(), edges.end(), low);
+  return edges;
+}
+
+/// Fewer bins where the values are too close together for all.
+std::vector<double> even_edges(double low, double high) {
+  std::vector<double> edges{low};
+  for (int edge = 1; edge < histogram_bins; ++edge) {
+    const double at = std::lerp(low, high, static_cast<double>(edge) / histogram_bins);
+    if (at > edges.back()) edges.push_back(at);
+  }
+  edges.push_back(high);
+  return edges;
+}
+
+class bin_finder {
+ public:
+  explicit bin_finder(std::span<const double> edges)
+      : edges_(edges),
+        last_(static_cast<int>(edges.size()) - 2),
+        bins_per_half_((last_ + 1) / (edges.back() / 2 - edges.front() / 2)) {}
+
+  /// The guess is only a start: the edges decide.
+  int bin_of(double value) const {
+    const double guess = (value / 2 - edges_.front() / 2) * bins_per_half_;
+    int bin = guess < last_ ? static_cast<int>(guess) : last_;
+    while (bin > 0 && value < edges_[bin]) --bin;
+    while (bin < last_ && value >= edges_[bin + 1]) ++bin;
+    return bin;
+  }
+
+ private:
+  std::span<const double> edges_;
+  int last_;
+  /// Halves, since the range of f64 values may itself overflow.
+  double bins_per_half_;
+};
+
 }  // namespace
 
 histogram histogram_of(const tensor_view& tensor, const summary& totals) {
+  constexpr double largest_with_exact_neighbours = 0x1p52;
   histogram result;
   if (totals.finite_count == 0) return result;
   const double low = totals.min, high = totals.max;
-  result.by_value = !is_floating(totals.type) && high - low < 2 * histogram_bins && std::abs(low) < 0x1p52;
-  const int wanted = result.by_value ? static_cast<int>(high - low) + 1 : histogram_bins;
-  for (int edge = 0; edge < wanted; ++edge) {
-    const double at = result.by_value ? low + edge : std::lerp(low, high, static_cast<double>(edge) / wanted);
-    if (edge == 0 || at > result.edges.back()) result.edges.push_back(at);
-  }
-  const int last = static_cast<int>(result.edges.size()) - 1;
-  result.edges.push_back(result.by_value ? high + 1 : high);
-  // Halves, since the range of f64 values may itself overflow. The guess is only a start: the edges decide.
-  const double bins_per_half = (last + 1) / (result.edges.back() / 2 - low / 2);
-  result.counts = count_into(tensor, last + 1, [&](auto& counts, std::int64_t, std::span<const double> values) {
+  result.by_value =
+      !is_floating(totals.type) && high - low < 2 * histogram_bins && std::abs(low) < largest_with_exact_neighbours;
+  result.edges = result.by_value ? unit_edges(low, high) : even_edges(low, high);
+  const bin_finder bins(result.edges);
+  const auto add = [&](std::vector<std::int64_t>& counts, std::int64_t, std::span<const double> values) {
     for (const double value : values) {
-      if (!std::isfinite(value)) continue;
-      const double guess = (value / 2 - low / 2) * bins_per_half;
-      int bin = guess < last ? static_cast<int>(guess) : last;
-      while (bin > 0 && value < result.edges[bin]) --bin;
-      while (bin < last && value >= result.edges[bin + 1]) ++bin;
-      ++counts[bin];
+      if (std::isfinite(value)) ++counts[bins.bin_of(value)];
     }
-  });
+  };
+  result.counts = count_into(tensor, result.edges.size() - 1, add);
   return result;
 }
 

@@ -154,13 +154,42 @@ def in_order(nodes: list[Any]) -> Iterator[Any]:
         yield nodes[first]
 
 
+class IntegerArithmetic:
+    """Follows a product of quantised values, node by node, up to the node that makes floats of it again."""
+
+    def __init__(self) -> None:
+        self.makers: dict[str, str] = {}
+        # Scales that were measured on an input, and the sums of integer products with the operator that made each.
+        self.scales: set[str] = set()
+        self.sums: dict[str, str] = {}
+
+    def operator_for(self, op_type: str, inputs: list[str], outputs: list[str]) -> str:
+        """The node that makes floats of quantised values stands for the one that computed them."""
+        op = next((self.sums[name] for name in inputs if name in self.sums), op_type)
+        if outputs and outputs[0].endswith(DEQUANTISED):
+            op = self.makers.get(outputs[0].removesuffix(DEQUANTISED), op)
+        return op
+
+    def add(self, op_type: str, op: str, varying_inputs: list[str], outputs: list[str]) -> None:
+        self.makers |= dict.fromkeys(outputs, op_type)
+        # A bias may be added before the scale is applied.
+        if op in INTEGER_PRODUCTS and op_type in (op, "Add", "Cast"):
+            self.sums[outputs[0]] = op
+        if op_type == "DynamicQuantizeLinear":
+            self.scales.update(outputs[1:])
+        elif varying_inputs and self.scales.issuperset(varying_inputs):
+            self.scales.update(outputs)
+
+    def holds_codes(self, node: Any) -> bool:
+        if node.op_type in QUANTISERS or has_quantised_result(node):
+            return True
+        return any(name in self.sums or name in self.scales for name in node.output)
+
+
 def nodes_of(graph: Any, fed: list[str]) -> list[Node]:
     constants = {name: tensor for name, tensor in constants_of(graph).items() if name not in fed}
     kinds = dict.fromkeys(fed, Kind.VALUES)
-    makers: dict[str, str] = {}
-    # Scales that were measured on an input, and the sums of integer products with the operator that made each.
-    scales: set[str] = set()
-    sums: dict[str, str] = {}
+    integers = IntegerArithmetic()
     nodes = []
     for node in in_order(list(graph.node)):
         inputs, outputs = all_inputs(node), [name for name in node.output if name]
@@ -168,20 +197,8 @@ def nodes_of(graph: Any, fed: list[str]) -> list[Node]:
         weights = weights_of(node, constants)
         if node.op_type in SHAPE_OPERATORS:
             inputs, kind, weights = [], min(kind, Kind.SHAPES), []
-        # The node that makes floats of quantised values stands for the one that computed them.
-        op = next((sums[name] for name in inputs if name in sums), node.op_type)
-        if outputs and outputs[0].endswith(DEQUANTISED):
-            op = makers.get(outputs[0].removesuffix(DEQUANTISED), op)
-        # A bias may be added before the scale is applied.
-        if op in INTEGER_PRODUCTS and node.op_type in (op, "Add", "Cast"):
-            sums[outputs[0]] = op
-        if node.op_type == "DynamicQuantizeLinear":
-            scales.update(outputs[1:])
-        elif kind is Kind.VALUES and all(name in scales for name in inputs if kinds.get(name) is Kind.VALUES):
-            scales.update(outputs)
-        is_part = any(name in sums or name in scales for name in outputs)
-        holds_codes = node.op_type in QUANTISERS or has_quantised_result(node) or is_part
-        nodes.append(Node(op, inputs, outputs, kind, weights, holds_codes))
+        op = integers.operator_for(node.op_type, inputs, outputs)
+        integers.add(node.op_type, op, [name for name in inputs if kinds.get(name) is Kind.VALUES], outputs)
+        nodes.append(Node(op, inputs, outputs, kind, weights, integers.holds_codes(node)))
         kinds |= dict.fromkeys(outputs, kind)
-        makers |= dict.fromkeys(outputs, node.op_type)
     return nodes

@@ -3,7 +3,7 @@
 import os
 import tempfile
 import warnings
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -67,23 +67,41 @@ def record_inputs(feed: Mapping[str, Array], model_path: str) -> None:
         record_now(f"input:{name}", array, NO_SOURCE, lineage=lineage)
 
 
+def origin_of(node: Node, origins: Mapping[str, Origin]) -> Origin:
+    """The recorded tensors that lead to the node, and the weights on the way from them."""
+    known = [origins[name] for name in node.inputs if name in origins]
+    inputs = {name: None for origin in known for name in origin.inputs}
+    weights = {name: None for origin in known for name in origin.weights}
+    return Origin(inputs, weights | dict.fromkeys(node.weights))
+
+
 def record_nodes(
     nodes: list[Node], feed: Mapping[str, Array], results: Mapping[str, Array], outputs: list[str], uses_tf32: bool
 ) -> None:
     origins = {name: Origin({f"input:{name}": None}, {}) for name in feed}
     for node in nodes:
-        known = [origins[name] for name in node.inputs if name in origins]
-        inputs = {name: None for origin in known for name in origin.inputs}
-        weights = dict.fromkeys([*(name for origin in known for name in origin.weights), *node.weights])
+        origin = origin_of(node, origins)
         for name in node.outputs:
-            origins[name] = Origin(inputs, weights)
+            origins[name] = origin
             array = results.get(name)
             if array is None or not (name in outputs or is_worth_recording(node, array)):
                 continue
-            lineage = Lineage(node.op, [(each, 0) for each in inputs], list(weights))
+            lineage = Lineage(node.op, [(each, 0) for each in origin.inputs], list(origin.weights))
             precision = "tf32" if uses_tf32 and array.dtype == np.float32 else ""
             record_now(name, array, NO_SOURCE, None, None, precision, with_tokens(lineage, feed, array))
             origins[name] = origins[name.removesuffix(DEQUANTISED)] = Origin({name: None}, {})
+
+
+def results_to_fetch(nodes: list[Node], globs: str) -> list[str]:
+    computed = (node for node in nodes if node.kind > Kind.WEIGHTS and not node.holds_codes)
+    return [name for node in computed for name in node.outputs if _core.matches_globs(globs, name)]
+
+
+def gaps_in_trace(graph: Any, unread_outputs: list[str]) -> Iterator[str]:
+    if closed := sorted({node.op_type for node in graph.node if any(subgraphs(node))}):
+        yield f"the nodes inside {' and '.join(closed)} are not recorded, only their final results"
+    if unread_outputs:
+        yield f"outputs of a type that cannot be read are left out: {', '.join(unread_outputs)}"
 
 
 def trace_onnx(
@@ -102,11 +120,7 @@ def trace_onnx(
         add_dequantisers(model.graph)
         nodes = nodes_of(model.graph, list(feed))
         globs = os.environ.get("KERNELSCOPE_NAMES", "")
-        computed = (
-            name for node in nodes if node.kind > Kind.WEIGHTS and not node.holds_codes for name in node.outputs
-        )
-        wanted = [name for name in computed if _core.matches_globs(globs, name)]
-        results = _onnx_runtime.run(model, os.path.dirname(graph_path), provider, feed, wanted)
+        results = _onnx_runtime.run(model, os.path.dirname(graph_path), provider, feed, results_to_fetch(nodes, globs))
 
     # The trace comes last, so that a model that does not run leaves an earlier one as it was.
     with trace(path, overwrite=overwrite):
@@ -114,10 +128,6 @@ def trace_onnx(
         record_inputs(feed, model_path)
         chosen = {name: array for name, array in results.items() if _core.matches_globs(globs, name)}
         record_nodes(nodes, feed, chosen, outputs, uses_tf32=provider == "CUDAExecutionProvider")
-    if closed := sorted({node.op_type for node in model.graph.node if any(subgraphs(node))}):
-        text = f"the nodes inside {' and '.join(closed)} are not recorded, only their final results"
-        warnings.warn(_core.printable(text), RuntimeWarning, stacklevel=3)
-    if unread := [name for name in outputs if name not in results]:
-        text = f"outputs of a type that cannot be read are left out: {', '.join(unread)}"
+    for text in gaps_in_trace(model.graph, [name for name in outputs if name not in results]):
         warnings.warn(_core.printable(text), RuntimeWarning, stacklevel=3)
     return {name: results[name] for name in outputs if name in results}

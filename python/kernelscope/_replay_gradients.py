@@ -28,19 +28,32 @@ def parameters_of(modules: Modules) -> dict[str, Tensor]:
     }
 
 
+def can_compare_gradients(own: Tensor, theirs: Tensor) -> bool:
+    return theirs.is_floating_point() and theirs.element_size() > 1 and theirs.shape == own.shape
+
+
+def tied_names(parameters: Mapping[str, Tensor], name: str) -> list[str]:
+    return [other for other, each in parameters.items() if each is parameters[name]]
+
+
+def trained_pairs(own: Mapping[str, Tensor], theirs: Mapping[str, Tensor]) -> Pairs:
+    """The parameters that the run trains, or all if it trains none."""
+    trained = {name for name, each in theirs.items() if each.requires_grad} or set(theirs)
+    pairs = {}
+    for name in own:
+        if name not in trained or not can_compare_gradients(own[name], theirs[name]):
+            continue
+        # A weight that only one side ties has the sum of two gradients there.
+        ties = tied_names(own, name)
+        if ties == tied_names(theirs, name) and name == ties[0]:
+            pairs[name] = own[name], theirs[name]
+    return pairs
+
+
 @contextlib.contextmanager
 def trainable(reference: Modules, run: Modules) -> Iterator[Pairs]:
-    """The parameters that the run trains, or all if it trains none. They require gradients until the block ends."""
-    own, theirs = parameters_of(reference), parameters_of(run)
-    floats = [name for name in own if name in theirs and theirs[name].is_floating_point()]
-    names = [name for name in floats if theirs[name].shape == own[name].shape and theirs[name].element_size() > 1]
-    if any(each.requires_grad for each in theirs.values()):
-        names = [name for name in names if theirs[name].requires_grad]
-    # A weight that only one side ties has the sum of two gradients there.
-    ties = [{name: [other for other in side if side[other] is side[name]] for name in names} for side in (own, theirs)]
-    pairs = {
-        name: (own[name], theirs[name]) for name in names if ties[0][name] == ties[1][name] and ties[0][name][0] == name
-    }
+    """The parameters whose gradients are compared. They require gradients until the block ends."""
+    pairs = trained_pairs(parameters_of(reference), parameters_of(run))
     frozen = [each for pair in pairs.values() for each in pair if not each.requires_grad]
     try:
         for each in frozen:

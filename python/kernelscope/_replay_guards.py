@@ -39,24 +39,35 @@ def version_of(tensor: Tensor) -> int:
     return 0 if tensor.is_inference() else int(tensor._version)
 
 
+def containers_in(modules: Modules) -> list[Any]:
+    """The attributes of each module, and the containers among them."""
+    attributes = [vars(module) for module in modules.values()]
+    values = (value for each in attributes for value in each.values())
+    return [*attributes, *(value for value in values if isinstance(value, dict | list | set))]
+
+
+def tensors_held_by(modules: Modules) -> list[Tensor]:
+    return [tensor for module in modules.values() for _, tensor in own_tensors("", module)]
+
+
+def parameter_versions(tensors: list[Tensor]) -> list[int]:
+    return [version_of(tensor) for tensor in tensors if isinstance(tensor, torch.nn.Parameter)]
+
+
 @contextlib.contextmanager
 def preserved(modules: Modules) -> Iterator[None]:
     """Puts back the attributes of the modules, the containers among them, and the values of their buffers."""
-    attributes = [(vars(module), dict(vars(module))) for module in modules.values()]
-    held = [value for _, saved in attributes for value in saved.values()]
-    containers = [(value, copy.copy(value)) for value in held if isinstance(value, dict | list | set) and value]
-    empty = [value for value in held if isinstance(value, dict | list | set) and not value]
-    tensors = [tensor for module in modules.values() for _, tensor in own_tensors("", module)]
+    # Most containers are empty tables of hooks, which are slow to copy.
+    containers = [(each, copy.copy(each) if each else ()) for each in containers_in(modules)]
+    tensors = tensors_held_by(modules)
     buffers = [(tensor, tensor.detach().clone()) for tensor in tensors if may_be_written(tensor)]
-    versions = [(tensor, version_of(tensor)) for tensor in tensors if isinstance(tensor, torch.nn.Parameter)]
+    versions = parameter_versions(tensors)
     try:
         yield
     finally:
         # A model that rewrites its parameters at its first call also notes that it has, and must go on knowing it.
-        if all(version_of(tensor) == version for tensor, version in versions):
-            for container in empty:
-                container.clear()
-            for container, saved in (*attributes, *containers):
+        if parameter_versions(tensors) == versions:
+            for container, saved in containers:
                 refill(container, saved)
             for tensor, values in buffers:
                 restore(tensor, values)
@@ -75,7 +86,8 @@ def refill(container: Any, saved: Any) -> None:
     if has_same_keys and all(container[key] is saved[key] for key in saved):
         return
     container.clear()
-    (container.extend if isinstance(container, list) else container.update)(saved)
+    if saved:
+        (container.extend if isinstance(container, list) else container.update)(saved)
 
 
 @contextlib.contextmanager

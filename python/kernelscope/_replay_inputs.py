@@ -75,31 +75,53 @@ def tensor_of(array: Any) -> Tensor:
     return tensor.long() if tensor.dtype == torch.int32 else tensor
 
 
-def calls_in(trace: Tensors) -> Iterator[Call]:
+def first_rank_prefix(trace: Tensors) -> str:
     ranks = {name.partition("/")[0] for name in trace if re.match(r"rank\d+/", name)}
-    prefix = f"{min(ranks)}/" if ranks else ""
+    return f"{min(ranks)}/" if ranks else ""
+
+
+def argument_key(stored: str) -> str | None:
+    """The key in `Call.arguments`, or None for a tensor that is no argument."""
+    name = re.sub(r"#\d+$", "", stored)
+    if name == GGML_TOKENS:
+        return name
+    argument = ARGUMENT.fullmatch(name)
+    if argument is None:
+        return None
+    key = argument[1] or "0"
+    # The reference runs its own encoder.
+    if key.startswith("encoder_outputs"):
+        return None
+    if ":" in key:
+        raise Error(f'replay: "{printable(name)}" is part of a nested argument; call ks.replay with the arguments')
+    return key
+
+
+def positions_of(trace: Tensors, prefix: str, ids_name: str, ids: Tensor) -> Tensor | None:
+    # A trace that was written by hand may only have put them side by side.
+    beside = ids_name.removeprefix(prefix).replace(GGML_TOKENS, "positions")
+    name = prefix + trace.attributes_of(ids_name).get("positions", beside)
+    if name == ids_name or name not in trace:
+        return None
+    return tensor_of(trace[name]).reshape(-1, ids.shape[-1])
+
+
+def calls_in(trace: Tensors) -> Iterator[Call]:
+    prefix = first_rank_prefix(trace)
     call = Call()
-    for stored in (name for name in trace if name.startswith(prefix)):
-        name, attributes = re.sub(r"#\d+$", "", stored.removeprefix(prefix)), trace.attributes_of(stored)
-        argument = ARGUMENT.fullmatch(name)
-        key = (argument[1] or "0") if argument else name
-        # The reference runs its own encoder.
-        if (not argument and name != GGML_TOKENS) or key.startswith("encoder_outputs"):
+    for stored in trace:
+        key = argument_key(stored.removeprefix(prefix)) if stored.startswith(prefix) else None
+        if key is None:
             continue
-        if ":" in key:
-            raise Error(f'replay: "{printable(name)}" is part of a nested argument; call ks.replay with the arguments')
-        if key in call.arguments or (call.arguments and attributes.get("step") != call.step):
+        step = trace.attributes_of(stored).get("step")
+        if key in call.arguments or (call.arguments and step != call.step):
             yield call
             call = Call()
         value = tensor_of(trace[stored])
-        call.arguments[key], call.step = value.reshape(1, -1) if key == GGML_TOKENS else value, attributes.get("step")
+        call.arguments[key] = value.reshape(1, -1) if key == GGML_TOKENS else value
+        call.step = step
         if key == call.ids_key:
-            # A trace that was written by hand may only have put them side by side.
-            positions = prefix + attributes.get(
-                "positions", stored.removeprefix(prefix).replace(GGML_TOKENS, "positions")
-            )
-            has_positions = positions != stored and positions in trace
-            call.positions = tensor_of(trace[positions]).reshape(-1, call.ids.shape[-1]) if has_positions else None
+            call.positions = positions_of(trace, prefix, stored, call.ids)
     if call.arguments:
         yield call
 

@@ -54,6 +54,13 @@ PRODUCTS = {
     "convolution": Product(0, 1, 2),
 }
 
+# In place, these only COMPUTE.
+OUT_OF_PLACE = {
+    **dict.fromkeys(PRODUCTS, Does.MULTIPLY),
+    **dict.fromkeys(COMPARISONS, Does.COMPARE),
+    **dict.fromkeys(("_softmax", "_safe_softmax"), Does.NORMALISE),
+}
+
 
 class Operator(NamedTuple):
     name: str
@@ -65,11 +72,30 @@ class Operator(NamedTuple):
     takes_other_masks: bool
 
 
+def gives_no_values(function: Any, name: str) -> bool:
+    is_view = function.is_view or torch.Tag.inplace_view in function.tags
+    return is_view or name in ("_unsafe_view", "_local_scalar_dense", "resize")
+
+
+def draws_numbers(function: Any, name: str) -> bool:
+    """Recurrent layers have the tag for the sake of their dropout."""
+    return torch.Tag.nondeterministic_seeded in function.tags and "rnn" not in name
+
+
+def what_its_name_says(name: str, writes: bool) -> Does:
+    if name.startswith("new_") or name.endswith("_like"):
+        return Does.CREATE
+    if name == "embedding":
+        return Does.LOOK_UP
+    if name in OUT_OF_PLACE and not writes:
+        return OUT_OF_PLACE[name]
+    return Does.MOVE if name in MOVES else Does.COMPUTE
+
+
 def what_it_does(function: Any, name: str, writes: bool) -> Does:
-    tags = function.tags
     if torch._C._dispatch_has_kernel_for_dispatch_key(function.name(), "CompositeImplicitAutograd"):
         return Does.DELEGATE
-    if function.is_view or torch.Tag.inplace_view in tags or name in ("_unsafe_view", "_local_scalar_dense", "resize"):
+    if gives_no_values(function, name):
         return Does.NOTHING
     if function.namespace in COLLECTIVES:
         return Does.COMMUNICATE
@@ -77,20 +103,9 @@ def what_it_does(function: Any, name: str, writes: bool) -> Does:
         return Does.COMPUTE if name.endswith("backward") else Does.ATTEND
     if name in CHOICES or f"{name}.{function._overloadname}" in CHOICES:
         return Does.MOVE if writes else Does.CHOOSE
-    # Recurrent layers have the tag for the sake of their dropout.
-    if torch.Tag.nondeterministic_seeded in tags and "rnn" not in name:
+    if draws_numbers(function, name):
         return Does.DRAW
-    if name.startswith("new_") or name.endswith("_like"):
-        return Does.CREATE
-    if name in PRODUCTS and not writes:
-        return Does.MULTIPLY
-    if name in COMPARISONS and not writes:
-        return Does.COMPARE
-    if name in ("_softmax", "_safe_softmax") and not writes:
-        return Does.NORMALISE
-    if name == "embedding":
-        return Does.LOOK_UP
-    return Does.MOVE if name in MOVES else Does.COMPUTE
+    return what_its_name_says(name, writes)
 
 
 @functools.cache

@@ -1,7 +1,7 @@
 """Which rows of a tensor belong to padding, and so have no meaning."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import torch
@@ -11,23 +11,35 @@ from torch import Tensor
 MASKS = {"decoder_attention_mask": False, "attention_mask": False, "src_key_padding_mask": True}
 
 
+def first_given(named: Mapping[str, Any], names: Iterable[str]) -> str:
+    """Empty if none of these arguments is given."""
+    return next((name for name in names if named.get(name) is not None), "")
+
+
+def has_decoder(named: Mapping[str, Any]) -> bool:
+    return "decoder_input_ids" in named or ("labels" in named and "encoder_outputs" in named)
+
+
+def is_token_mask(mask: object) -> bool:
+    """A mask with negative values is added to scores."""
+    if not isinstance(mask, Tensor) or mask.ndim != 2:
+        return False
+    return not (mask.is_floating_point() and bool((mask < 0).any()))
+
+
 def padding_of_call(named: Mapping[str, Any], inherited: Tensor | None) -> Tensor | None:
     """True for each token that is padding, as [batch, tokens]. `named` has a module's arguments."""
-    has_decoder = "decoder_input_ids" in named or "labels" in named and "encoder_outputs" in named
-    name = (
-        "decoder_attention_mask" if has_decoder else next((name for name in MASKS if named.get(name) is not None), "")
-    )
-    mask = named.get(name)
-    if mask is None:
+    name = first_given(named, ["decoder_attention_mask"] if has_decoder(named) else MASKS)
+    if not name:
         # A decoder that is given its own tokens and no mask does not have the padding of its encoder.
-        return None if has_decoder or named.get("input_ids") is not None else inherited
-    if not isinstance(mask, Tensor) or mask.ndim != 2 or (mask.is_floating_point() and bool((mask < 0).any())):
+        has_own_tokens = has_decoder(named) or named.get("input_ids") is not None
+        return None if has_own_tokens else inherited
+    mask = named[name]
+    if not is_token_mask(mask):
         return inherited
-    padding = mask != 0 if MASKS[name] else mask == 0
+    padding: Tensor = mask != 0 if MASKS[name] else mask == 0
     prefix = name.removesuffix("attention_mask")
-    tokens = next(
-        (named[key] for key in (f"{prefix}input_ids", f"{prefix}inputs_embeds") if named.get(key) is not None), None
-    )
+    tokens = named.get(first_given(named, (f"{prefix}input_ids", f"{prefix}inputs_embeds")))
     if isinstance(tokens, Tensor) and tokens.ndim > 1:
         padding = padding[:, -tokens.shape[1] :]  # The others are in the cache.
     return padding if bool(padding.any()) else None

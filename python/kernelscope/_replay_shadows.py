@@ -53,12 +53,37 @@ class Operation(NamedTuple):
     def run(self) -> Any:
         return self.function(*self.args, **self.kwargs)
 
+    @property
+    def is_convolution(self) -> bool:
+        return self.operator.name == "convolution"
+
+    def exact_product(self, args: Sequence[Any]) -> Tensor:
+        return exactly(self.function, self.is_convolution, args, self.kwargs)  # type: ignore[no-any-return]
+
+    def origin_at(self, place: int) -> Origin:
+        return self.memories[id(self.args[place])].origin
+
+    def targets(self) -> list[Tensor]:
+        named = self.named()
+        return tensors_among(named.get(self.operator.parameters[at]) for at in self.operator.targets)
+
     def sample_count(self) -> int:
         return max([self.samples, *(len(memory.shadows) for memory in self.memories.values())])
 
     def with_tensors(self, change: Callable[[Tensor], Tensor]) -> "Operation":
         kwargs = {key: changed(value, change) for key, value in self.kwargs.items()}
         return self._replace(args=[changed(each, change) for each in self.args], kwargs=kwargs)
+
+
+class ProductFormats(NamedTuple):
+    arithmetic: Format
+    operands: Format
+    weights: Format = F64
+    may_be_quantised: bool = False
+
+
+def is_weight(origin: Origin) -> bool:
+    return origin.level < Level.ACTIVATION and bool(origin.weights)
 
 
 def changed(value: Any, change: Callable[[Tensor], Tensor]) -> Any:
@@ -233,26 +258,28 @@ class Shadows(_python_dispatch.TorchDispatchMode):
             self.remember(each, origin, [sample[at] for sample in shadows] if keeps_shadows else ())
         return result
 
-    def compute_in_place(self, operation: Operation) -> Any:
-        def targets_of(each: Operation) -> list[Tensor]:
-            named = each.named()
-            return tensors_among(named.get(each.operator.parameters[at]) for at in each.operator.targets)
-
-        targets, origin = targets_of(operation), operation.origin
+    def write_shadows(self, operation: Operation, targets: list[Tensor]) -> Origin:
+        """Runs an operator that writes to its targets on their shadows, or drops those if it adds no noise."""
+        origin = operation.origin
         # An empty target of `out=` is about to get other memory.
-        if self.is_noisy(operation, targets) and all(has_storage(each) and each.numel() > 0 for each in targets):
-            count = operation.sample_count()
-            for target in targets:
-                memory = operation.memories[id(target)]
-                held = memory.shadows or (target,)
-                more = (copy_of_storage(held[at % len(held)]) for at in range(len(memory.shadows), count))
-                memory.shadows = (*memory.shadows, *more)
-            for variant in self.variants(operation):
-                variant.run()
-                origin = self.round_results(operation, targets_of(variant))
-        else:
+        if not self.is_noisy(operation, targets) or not all(has_storage(each) and each.numel() > 0 for each in targets):
             for target in targets:
                 operation.memories[id(target)].shadows = ()
+            return origin
+        count = operation.sample_count()
+        for target in targets:
+            memory = operation.memories[id(target)]
+            held = memory.shadows or (target,)
+            more = (copy_of_storage(held[at % len(held)]) for at in range(len(memory.shadows), count))
+            memory.shadows = (*memory.shadows, *more)
+        for variant in self.variants(operation):
+            variant.run()
+            origin = self.round_results(operation, variant.targets())
+        return origin
+
+    def compute_in_place(self, operation: Operation) -> Any:
+        targets = operation.targets()
+        origin = self.write_shadows(operation, targets)
         result = operation.run()
         for target in targets:
             own = origin if is_inexact(target) else origin._replace(level=Level.TABLE)
@@ -344,49 +371,58 @@ class Shadows(_python_dispatch.TorchDispatchMode):
         arithmetic, operands = coarsest(origin.arithmetic, form), coarsest(origin.operands, operands)
         return origin._replace(marks=marks, arithmetic=arithmetic, operands=operands)
 
+    def product_formats(self, origin: Origin, weight: Origin | None, dtype: torch.dtype) -> ProductFormats:
+        form = self.arithmetic_for(origin, dtype)
+        if origin.level is not Level.ACTIVATION:
+            return ProductFormats(form, form)
+        if weight is None:
+            return ProductFormats(*self.attention_formats(origin, dtype))
+        stored = self.format_of_weights(weight)
+        form = coarsest(form, self.precision().products, None if stored.is_quantised else stored)
+        # These names do not say how many values share a scale.
+        may_be_quantised = stored in (INT8, INT4) or not (stored.is_quantised or self.precision().is_declared)
+        return ProductFormats(form, form, stored, may_be_quantised)
+
+    def with_quantisation(
+        self, shadows: list[Tensor], operation: Operation, weight_at: int, stored: Format
+    ) -> list[Tensor]:
+        """Adds the noise of quantised weights, and as many shadows again whose inputs were quantised too."""
+        plain, wider = quantisation_noise(
+            operation.exact_product,
+            PRODUCTS[operation.operator.name],
+            operation.args,
+            weight_at,
+            stored,
+            is_rounded_already=operation.origin_at(weight_at).weights <= self.from_run,
+            is_convolution=operation.is_convolution,
+        )
+        more = [self.noise.move_(each.clone(), wider) for each in shadows[-self.samples :]]
+        first = shadows[: self.samples]
+        if plain is not None:
+            first = [self.noise.move_(each, plain) for each in first]
+        return first + more
+
     def multiply(self, operation: Operation) -> Any:
-        product, is_convolution = PRODUCTS[operation.operator.name], operation.operator.name == "convolution"
+        product, origin = PRODUCTS[operation.operator.name], operation.origin
         places = (product.left, product.right)
         if not is_inexact(operation.args[product.left]) or operation.args[product.left].element_size() < 4:
             return self.compute(operation)
-
-        def multiply(args: Sequence[Any]) -> Tensor:
-            return exactly(operation.function, is_convolution, args, operation.kwargs)  # type: ignore[no-any-return]
-
-        result, origin = multiply(operation.args), operation.origin
-        operands = {at: operation.memories[id(operation.args[at])].origin for at in places}
-        weight_at = next((at for at in places if operands[at].level < Level.ACTIVATION and operands[at].weights), None)
-        stored = F64
-        form = kept_in = self.arithmetic_for(origin, result.dtype)
-        if origin.level is Level.ACTIVATION and weight_at is None:
-            form, kept_in = self.attention_formats(origin, result.dtype)
-        elif origin.level is Level.ACTIVATION and weight_at is not None:
-            stored = self.format_of_weights(operands[weight_at])
-            form = kept_in = coarsest(form, self.precision().products, None if stored.is_quantised else stored)
-            # These names do not say how many values share a scale.
-            if stored in (INT8, INT4) or not (stored.is_quantised or self.precision().is_declared):
-                origin = origin._replace(marks=origin.marks | Mark.MAY_BE_QUANTISED)
+        result = operation.exact_product(operation.args)
+        weight_at = next((at for at in places if is_weight(operation.origin_at(at))), None)
+        weight = None if weight_at is None else operation.origin_at(weight_at)
+        form, kept_in, stored, may_be_quantised = self.product_formats(origin, weight, result.dtype)
+        if may_be_quantised:
+            origin = origin._replace(marks=origin.marks | Mark.MAY_BE_QUANTISED)
 
         bias = None if product.bias is None else operation.args[product.bias]
         shadows = []
         for variant in self.variants(operation, form):
-            shadow = multiply(self.narrowed(operation, variant, places, kept_in))
-            shadows.append(self.noise.move_(shadow, unbiased_part(shadow, bias, is_convolution), form.relative))
+            shadow = operation.exact_product(self.narrowed(operation, variant, places, kept_in))
+            rounded_part = unbiased_part(shadow, bias, operation.is_convolution)
+            shadows.append(self.noise.move_(shadow, rounded_part, form.relative))
         if stored.is_quantised and weight_at is not None:
-            plain, wider = quantisation_noise(
-                multiply,
-                product,
-                operation.args,
-                weight_at,
-                stored,
-                is_rounded_already=operands[weight_at].weights <= self.from_run,
-                is_convolution=is_convolution,
-            )
-            more = [self.noise.move_(each.clone(), wider) for each in shadows[-self.samples :]]
-            shadows = [
-                each if plain is None else self.noise.move_(each, plain) for each in shadows[: self.samples]
-            ] + more
-        mixes_tokens = is_convolution or weight_at is None
+            shadows = self.with_quantisation(shadows, operation, weight_at, stored)
+        mixes_tokens = operation.is_convolution or weight is None
         self.remember(result, self.after_product(origin, form, coarsest(kept_in, stored), mixes_tokens), shadows)
         return result
 

@@ -63,6 +63,19 @@ def overlaps_itself(tensor: Tensor) -> bool:
     return any(stride == 0 and length > 1 for stride, length in zip(tensor.stride(), tensor.shape, strict=True))
 
 
+def may_overwrite(tensor: Tensor, memory: Memory, found: Counterpart) -> bool:
+    """Whether the tensor's memory is its own, and not that of an input or a weight."""
+    origin = memory.origin
+    is_changed_in_place = memory.followed in (None, found.values.data_ptr())
+    is_own_memory = origin.operations != 0 or (origin.level is Level.ACTIVATION and is_changed_in_place)
+    return is_own_memory and has_storage(tensor) and not overlaps_itself(tensor)
+
+
+def about_module(name: str, module: torch.nn.Module) -> _core.About:
+    file, line = source_of(module)
+    return _core.About(name, f"{file}:{line}" if file else "")
+
+
 class Steps:
     def __init__(
         self, shadows: Shadows, weight_faults: Mapping[str, Finding], on_step: Callable[[Step], None] | None
@@ -109,9 +122,7 @@ class Steps:
             self.compare(point, found, call, op, memory, actual, present, padding)
         if padding is not None and is_inexact(own):
             values = torch.where(padding & ~values.isfinite(), own, values)
-        is_changed_in_place = memory.followed in (None, found.values.data_ptr())
-        is_own_memory = origin.operations != 0 or (origin.level is Level.ACTIVATION and is_changed_in_place)
-        in_place = is_own_memory and not is_shared and has_storage(own) and not overlaps_itself(own)
+        in_place = not is_shared and may_overwrite(own, memory, found)
         target = point.tensor if in_place else self.copy_of(point.tensor, memory)
         self.overwrite(target, values, present, found, call)
         return target
@@ -185,6 +196,22 @@ class Steps:
             self.note_once("near_tie", name, f"{text} A fault could hide in them.", "record the run's choices")
         return flipped if aside is None else flipped | aside
 
+    def weight_labels(self, weights: list[str]) -> list[str]:
+        formats = {name: self.shadows.weight_format(name) for name in weights}
+        return [f"{name}={form.name}" if form else name for name, form in formats.items()]
+
+    def add_step(self, found: Counterpart, call: Call, weights: list[str], actual: Tensor, suspect: bool) -> int:
+        """Names the step that the checker has just been given, adds what else is known of it, and gives its position."""
+        position = len(self.names)
+        self.names.append(found.name)
+        wrong_weights = [self.weight_faults.pop(name) for name in weights if name in self.weight_faults]
+        for finding in (*found.findings, *wrong_weights):
+            self.add_fault(position, finding)
+        self.begins_wrong |= suspect and position == 0
+        if suspect and isinstance(call.module, torch.nn.modules.dropout._DropoutNd) and bool((actual == 0).any()):
+            self.note_once("pairing", found.name, "Dropout seems to be on in the run. Call eval() on it.")
+        return position
+
     def judge(
         self,
         point: Point,
@@ -196,36 +223,27 @@ class Steps:
         actual: Tensor,
         samples: Sequence[Tensor],
     ) -> None:
-        file, line = source_of(call.module)
-        about = found.about or _core.About(found.name, f"{file}:{line}" if file else "")
         rounding = coarsest(origin.arithmetic, arithmetic_of(expected.dtype), arithmetic_of(actual.dtype))
         rounding_name = (rounding if rounding.dtype else F16).name
         inputs, weights = [self.names[at] for at in sorted(origin.steps)], sorted(origin.weights)
-        stored = {name: self.shadows.weight_format(name) for name in weights}
-        views = [borrow(each) for each in (expected, actual, *samples)]
+        borrowed = [borrow(each) for each in (expected, actual, *samples)]
+        expected_view, actual_view, *sample_views = (each.view for each in borrowed)
         suspect = self.checker.check(
-            about,
-            views[0].view,
-            views[1].view,
-            [each.view for each in views[2 : 2 + self.shadows.samples]],
-            [each.view for each in views[2 + self.shadows.samples :]],
+            found.about or about_module(found.name, call.module),
+            expected_view,
+            actual_view,
+            sample_views[: self.shadows.samples],
+            sample_views[self.shadows.samples :],
             rounding_name,
             coarsest(rounding, origin.operands).name if is_inexact(expected) else "",
             bool(origin.marks & Mark.MAY_BE_QUANTISED),
             bool(origin.marks & Mark.DECLARED),
             op,
             inputs,
-            [f"{name}={form.name}" if form else name for name, form in stored.items()],
-            views[0].stream or 0,
+            self.weight_labels(weights),
+            borrowed[0].stream or 0,
         )
-        position = len(self.names)
-        self.names.append(found.name)
-        wrong_weights = [self.weight_faults.pop(name) for name in weights if name in self.weight_faults]
-        for finding in (*found.findings, *wrong_weights):
-            self.add_fault(position, finding)
-        self.begins_wrong |= suspect and position == 0
-        if suspect and isinstance(call.module, torch.nn.modules.dropout._DropoutNd) and bool((actual == 0).any()):
-            self.note_once("pairing", found.name, "Dropout seems to be on in the run. Call eval() on it.")
+        position = self.add_step(found, call, weights, actual, suspect)
         if self.on_step is not None:
             place = (position, found.name, point.stored_name, suspect)
             module = (call.name, call.module, call.args, call.kwargs)

@@ -56,28 +56,54 @@ def is_integral(value: object) -> bool:
     return isinstance(value, torch.Tensor) and not (value.is_floating_point() or value.is_complex() or value.is_nested)
 
 
+def token_shape(tensor: torch.Tensor) -> tuple[int, ...]:
+    """Of token ids, or of their embeddings."""
+    return tuple(tensor.shape if is_integral(tensor) else tensor.shape[:-1])
+
+
+def covers_tokens(mask: torch.Tensor, shape: tuple[int, ...]) -> bool:
+    """A mask also has the tokens that are in the cache."""
+    return len(shape) == 2 and mask.shape[0] == shape[0] and mask.shape[1] >= shape[1]
+
+
+def tokens_of(carrier: str, arguments: Mapping[str, Any], positions: list[str], mask: str) -> Given | None:
+    """The tokens of the argument `carrier`, with the mask and the first of the positions if they fit."""
+    tensor = arguments[carrier]
+    if tensor.is_nested:
+        return None
+    shape = token_shape(tensor)
+    is_packed = len(shape) == 1 and bool(positions)
+    if len(shape) != 2 and not is_packed:
+        return None
+    shapes_of_positions = (shape, shape[-1:], (1, shape[-1]))
+    fitting = next((name for name in positions if arguments[name].shape in shapes_of_positions), "")
+    if mask and not covers_tokens(arguments[mask], shape):
+        mask = ""
+    return Given(shape, tensor.device, carrier if is_integral(tensor) else "", fitting, mask)
+
+
+def tokens_of_first_tensor(arguments: Mapping[str, Any], positions: list[str], mask: str) -> Given | None:
+    """An argument of any other name has tokens only if the positions or the mask bear that out."""
+    if not positions and not mask:
+        return None
+    first = next(name for name, value in arguments.items() if isinstance(value, torch.Tensor))
+    given = tokens_of(first, arguments, positions, mask)
+    if given is None:
+        return None
+    has_its_mask = given.mask and arguments[given.mask].shape == given.shape
+    return given if given.positions or has_its_mask else None
+
+
 def given_tokens(arguments: Mapping[str, Any], prefix: str = "") -> Given | None:
     """None if the call has no tokens that can be recognised. `prefix` is DECODER or empty."""
-    ids, embeddings, mask = (prefix + name for name in ("input_ids", "inputs_embeds", "attention_mask"))
-    candidates = [prefix + name for name in POSITION_ARGUMENTS if is_integral(arguments.get(prefix + name))]
-    has_mask = is_integral(arguments.get(mask)) and arguments[mask].ndim == 2
-    carrier = next((name for name in (ids, embeddings) if isinstance(arguments.get(name), torch.Tensor)), "")
-    if not carrier and not prefix and (candidates or has_mask):
-        carrier = next(name for name, value in arguments.items() if isinstance(value, torch.Tensor))
-    if not carrier or arguments[carrier].is_nested:
-        return None
-    tensor = arguments[carrier]
-    shape = tuple(tensor.shape if is_integral(tensor) else tensor.shape[:-1])
-    if len(shape) not in (1, 2) or (len(shape) == 1 and not candidates):
-        return None
-    length = shape[-1]
-    positions = next((name for name in candidates if arguments[name].shape in (shape, (length,), (1, length))), "")
-    covers = (
-        has_mask and len(shape) == 2 and arguments[mask].shape[0] == shape[0] and arguments[mask].shape[1] >= length
-    )
-    if carrier not in (ids, embeddings) and not positions and not (covers and arguments[mask].shape == shape):
-        return None
-    return Given(shape, tensor.device, carrier if is_integral(tensor) else "", positions, mask if covers else "")
+    positions = [prefix + name for name in POSITION_ARGUMENTS if is_integral(arguments.get(prefix + name))]
+    mask = prefix + "attention_mask"
+    if not is_integral(arguments.get(mask)) or arguments[mask].ndim != 2:
+        mask = ""
+    for carrier in (prefix + "input_ids", prefix + "inputs_embeds"):
+        if isinstance(arguments.get(carrier), torch.Tensor):
+            return tokens_of(carrier, arguments, positions, mask)
+    return None if prefix else tokens_of_first_tensor(arguments, positions, mask)
 
 
 def is_stateless(arguments: Mapping[str, Any]) -> bool:

@@ -54,39 +54,63 @@ const reader* find_reader(Test test) {
   return found == std::end(readers) ? nullptr : found;
 }
 
+/// What a file's name and the user's options say of it, as against its content.
+struct format_hints {
+  std::string_view extension;
+  const reader* by_name = nullptr;
+  bool has_raw_extension = false;
+  /// The same, and the user gave a dtype.
+  bool is_named_raw = false;
+  /// Raw bytes can start like anything. They are taken as such only if their size is just what the user says.
+  bool fits_raw = false;
+};
+
+format_hints hints_for(const source& file, const load_options& options) {
+  format_hints hints{extension_of(file.path())};
+  if (!hints.extension.empty()) {
+    hints.by_name =
+        find_reader([&](const reader& row) { return std::ranges::count(row.extensions, hints.extension) > 0; });
+  }
+  hints.has_raw_extension = hints.extension == ".bin" || hints.extension == ".raw";
+  hints.is_named_raw = hints.has_raw_extension && options.type;
+  if (hints.by_name == nullptr && options.type && options.shape) {
+    hints.fits_raw = packed_bytes(*options.shape, {*options.type}) == file.size();
+  }
+  return hints;
+}
+
+/// Unset if the file may yet be raw bytes.
+std::optional<tensor_set> read_by_content(const reader& found, const source_ptr& file, const format_hints& hints,
+                                          const load_options& options) {
+  const bool as_text = found.read == read_text;
+  if (as_text && hints.is_named_raw) return std::nullopt;
+  try {
+    return found.read(file, options);
+  } catch (const refusal& first) {
+    if (as_text && hints.by_name != nullptr && hints.by_name != &found) {
+      refuse("damaged or truncated: it is no {} file; read as text: {}", hints.extension, first.cause());
+    }
+    if (hints.fits_raw || (as_text && hints.has_raw_extension)) return std::nullopt;
+    throw;
+  }
+}
+
 tensor_set choose_and_read(const source_ptr& file, const load_options& options) {
   const held_bytes held = file->hold();
-  const std::string_view extension = extension_of(file->path());
-  const reader* const by_name = find_reader([&](const reader& row) {
-    return !extension.empty() &&
-           std::find(row.extensions.begin(), row.extensions.end(), extension) != row.extensions.end();
-  });
-  const bool raw_extension = extension == ".bin" || extension == ".raw", named_raw = raw_extension && options.type;
+  const format_hints hints = hints_for(*file, options);
   if (held.bytes.empty()) {
-    if (by_name == nullptr && !named_raw) throw no_tensors("the file is empty");
+    if (hints.by_name == nullptr && !hints.is_named_raw) throw no_tensors("the file is empty");
     refuse("the file is empty");
   }
   if (held.bytes.starts_with("version https://git-lfs")) refuse("it is a Git LFS pointer; run git lfs pull");
 
-  const reader* by_content = find_reader([&](const reader& row) { return row.recognises(held.bytes); });
-  const bool by_text = by_content != nullptr && by_content->read == read_text;
-  // Raw bytes can start like anything. They are taken as such only if their size is just what the user says.
-  const bool fits_raw = by_name == nullptr && options.type && options.shape &&
-                        packed_bytes(*options.shape, {*options.type}) == file->size();
-  if (by_content != nullptr && !(by_text && named_raw)) {
-    try {
-      return by_content->read(file, options);
-    } catch (const refusal& first) {
-      if (by_text && by_name != nullptr && by_name != by_content) {
-        refuse("damaged or truncated: it is no {} file; read as text: {}", extension, first.cause());
-      }
-      if (!fits_raw && !(by_text && raw_extension)) throw;
-    }
+  if (const reader* found = find_reader([&](const reader& row) { return row.recognises(held.bytes); })) {
+    if (std::optional<tensor_set> set = read_by_content(*found, file, hints, options)) return std::move(*set);
   }
   for (const auto& [start, cause] : other_formats) {
-    if (!fits_raw && held.bytes.starts_with(start)) throw no_tensors(cause);
+    if (!hints.fits_raw && held.bytes.starts_with(start)) throw no_tensors(cause);
   }
-  return by_name != nullptr ? by_name->read(file, options) : read_raw(file, options);
+  return hints.by_name != nullptr ? hints.by_name->read(file, options) : read_raw(file, options);
 }
 
 }  // namespace

@@ -146,30 +146,40 @@ std::string coverage_text(const diff_report& report) {
                    counted(std::ssize(report.tensors), "step"));
 }
 
-std::string passing_text(const diff_report& report) {
-  const auto passed = std::ranges::count(report.tensors, "ok", &diff_tensor::status);
-  std::string text = formatted("{} {}", heading(report), counted(passed, noun_of(report)));
-  if (passed < std::ssize(report.tensors)) text += formatted(" of {}", report.tensors.size());
-  if (report.exact) {
-    text += passed == 1 ? " is equal" : " are equal";
-  } else if (report.to_settle.empty()) {
-    text += passed == 1 ? " agrees within rounding" : " agree within rounding";
-  } else {
-    text += formatted(" show{} no proven fault", passed == 1 ? "s" : "");
-  }
+const char* agreement_text(const diff_report& report, bool is_one) {
+  if (report.exact) return is_one ? " is equal" : " are equal";
+  if (report.to_settle.empty()) return is_one ? " agrees within rounding" : " agree within rounding";
+  return is_one ? " shows no proven fault" : " show no proven fault";
+}
+
+/// A pass must not read as more than it is.
+std::string reservations_text(const diff_report& report) {
+  std::string text;
   if (!report.to_settle.empty()) text += "; to settle it, " + report.to_settle;
-  const diff_tensor* largest = nullptr;
-  for (const diff_tensor& tensor : report.tensors) {
-    if (tensor.status == "ok" && tensor.error > (largest == nullptr ? 0 : largest->error)) largest = &tensor;
-  }
-  // A pass must not read as more than it is.
   if (const std::size_t unpaired = report.only_in_reference.size() + report.only_in_run.size(); unpaired > 0) {
     text += formatted("; {} unpaired", unpaired);
   }
   if (!report.partly_compared.empty()) text += formatted("; {} compared in part", report.partly_compared.size());
   if (!report.notes.empty()) text += formatted("; {}", counted(std::ssize(report.notes), "note"));
   if (!report.warnings.empty()) text += formatted("; {}", counted(std::ssize(report.warnings), "warning"));
-  text += '\n';
+  return text;
+}
+
+/// Null if all that passed are equal.
+const diff_tensor* largest_passing_error(const diff_report& report) {
+  const diff_tensor* largest = nullptr;
+  for (const diff_tensor& tensor : report.tensors) {
+    if (tensor.status == "ok" && tensor.error > (largest == nullptr ? 0 : largest->error)) largest = &tensor;
+  }
+  return largest;
+}
+
+std::string passing_text(const diff_report& report) {
+  const auto passed = std::ranges::count(report.tensors, "ok", &diff_tensor::status);
+  std::string text = formatted("{} {}", heading(report), counted(passed, noun_of(report)));
+  if (passed < std::ssize(report.tensors)) text += formatted(" of {}", report.tensors.size());
+  text += formatted("{}{}\n", agreement_text(report, passed == 1), reservations_text(report));
+  const diff_tensor* const largest = largest_passing_error(report);
   if (largest != nullptr) {
     text +=
         formatted("  largest error {:.2g}, at {} ({})\n", largest->error, printable(largest->name), largest->precision);

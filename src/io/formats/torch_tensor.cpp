@@ -181,6 +181,17 @@ stored_array numpy_array(const pickled& data, const pickled& type, const pickled
   return array;
 }
 
+std::optional<stored_array> from_numpy_call(std::string_view name, const pickled& arguments, const pickled* state,
+                                            const torch_archive& archive) {
+  if (name.ends_with(".multiarray._reconstruct") && state != nullptr) {
+    return numpy_array(state->at(4), state->at(2), state->at(1), state->at(3).number != 0, archive);
+  }
+  if (!name.ends_with(".numeric._frombuffer")) return {};
+  const std::string_view order = arguments.at(3).text;
+  if (order != "C" && order != "F") throw no_tensors("a NumPy array with permuted axes");
+  return numpy_array(arguments.at(0), arguments.at(1), arguments.at(2), order == "F", archive);
+}
+
 std::optional<stored_array> from_call(const pickled& callee, const pickled& arguments, const pickled* state,
                                       const torch_archive& archive, int depth) {
   if (depth > limits::nesting) refuse("nested deeper than the limit of {} levels", limits::nesting);
@@ -201,14 +212,7 @@ std::optional<stored_array> from_call(const pickled& callee, const pickled& argu
   if (name == "jax._src.array._reconstruct_array") {
     return from_call(arguments.at(0), arguments.at(1), &arguments.at(2), archive, depth + 1);
   }
-  if (name.starts_with("numpy.") && name.ends_with(".multiarray._reconstruct") && state != nullptr) {
-    return numpy_array(state->at(4), state->at(2), state->at(1), state->at(3).number != 0, archive);
-  }
-  if (name.starts_with("numpy.") && name.ends_with(".numeric._frombuffer")) {
-    const std::string_view order = arguments.at(3).text;
-    if (order != "C" && order != "F") throw no_tensors("a NumPy array with permuted axes");
-    return numpy_array(arguments.at(0), arguments.at(1), arguments.at(2), order == "F", archive);
-  }
+  if (name.starts_with("numpy.")) return from_numpy_call(name, arguments, state, archive);
   for (const auto& [function, cause] : unreadable_kinds) {
     if (name == function) throw no_tensors(cause);
   }

@@ -24,42 +24,60 @@ void pad_header(std::string& header, std::uint64_t bytes) {
   std::memcpy(header.data(), &length, sizeof length);
 }
 
+/// Adds to a JSON object. An empty text or list is left out.
+struct attribute_writer {
+  std::string& object;
+
+  void add_json(const char* name, const std::string& json) const { add_member(object, io::json_string(name), json); }
+  void add_number(const char* name, std::int64_t number) const { add_json(name, std::to_string(number)); }
+  void add_text(const char* name, std::string_view text) const {
+    if (!text.empty()) add_json(name, io::json_string(text));
+  }
+  void add_list(const char* name, const std::vector<std::string>& texts) const {
+    if (!texts.empty()) add_json(name, io::json_strings(texts));
+  }
+};
+
+void add_description(const attribute_writer& out, const record& content, const stored_links& links) {
+  const point& origin = *content.origin;
+  if (content.step >= 0) out.add_number(key::step, content.step);
+  out.add_text(key::source, origin.source);
+  out.add_list(key::axes, origin.axes);
+  if (origin.declares_rows && content.stated_rows >= 0 && content.stated_rows <= origin.rows()) {
+    out.add_number(key::valid_rows, content.stated_rows);
+  }
+  out.add_text(key::precision, origin.precision);
+  out.add_text(key::op, origin.op);
+  out.add_list(key::inputs, links.inputs);
+  out.add_list(key::weights, origin.weights);
+  out.add_text(key::mask, links.mask);
+  out.add_text(key::positions, links.positions);
+  out.add_text(key::model, origin.model);
+  if (origin.parts > 1) out.add_number(key::parts, origin.parts);
+}
+
+void add_alarm(const attribute_writer& out, const alarm& found) {
+  out.add_json(key::alarm, io::json_string(found.kind));
+  out.add_json(key::alarm_value, io::json_string(found.value));
+  if (!found.index) return;
+  out.add_json(key::alarm_index, to_string(*found.index));
+  out.add_number(key::alarm_row, found.row());
+}
+
 }  // namespace
 
 file_entry::file_entry(record from, std::string name, const stored_links& links, const std::optional<alarm>& found)
     : content(std::move(from)), stored{std::move(name), content.origin->type, content.origin->shape}, attributes("{}") {
   const point& origin = *content.origin;
-  const auto add = [&](const char* attribute, const std::string& json) {
-    add_member(attributes, io::json_string(attribute), json);
-  };
-  if (content.step >= 0) add(key::step, std::to_string(content.step));
-  if (!origin.source.empty()) add(key::source, io::json_string(origin.source));
-  if (!origin.axes.empty()) add(key::axes, io::json_strings(origin.axes));
-  if (origin.declares_rows && content.stated_rows >= 0 && content.stated_rows <= origin.rows()) {
-    add(key::valid_rows, std::to_string(content.stated_rows));
-  }
-  if (!origin.precision.empty()) add(key::precision, io::json_string(origin.precision));
-  if (!origin.op.empty()) add(key::op, io::json_string(origin.op));
-  if (!links.inputs.empty()) add(key::inputs, io::json_strings(links.inputs));
-  if (!origin.weights.empty()) add(key::weights, io::json_strings(origin.weights));
-  if (!links.mask.empty()) add(key::mask, io::json_string(links.mask));
-  if (!links.positions.empty()) add(key::positions, io::json_string(links.positions));
-  if (!origin.model.empty()) add(key::model, io::json_string(origin.model));
-  if (origin.parts > 1) add(key::parts, std::to_string(origin.parts));
-  if (found) {
-    add(key::alarm, io::json_string(found->kind));
-    add(key::alarm_value, io::json_string(found->value));
-  }
-  if (found && found->index) {
-    add(key::alarm_index, to_string(*found->index));
-    add(key::alarm_row, std::to_string(found->row()));
-  }
+  const attribute_writer out{attributes};
+  add_description(out, content, links);
+  if (found) add_alarm(out, *found);
   const bool has_values = content.has_values();
   if (has_values && io::fits_safetensors(origin.type, origin.shape)) return;
 
-  add(key::holds, io::json_string(has_values ? io::holds_packed : io::holds_summary));
-  add(key::dtype, io::json_string(info(origin.type).name));
-  add(key::shape, to_string(origin.shape));
+  out.add_text(key::holds, has_values ? io::holds_packed : io::holds_summary);
+  out.add_text(key::dtype, info(origin.type).name);
+  out.add_json(key::shape, to_string(origin.shape));
   stored.type = has_values ? dtype::u8 : dtype::f64;
   stored.shape = {has_values ? origin.bytes() : sizeof summary / sizeof(double)};
   if (!has_values) summary = summary_fields_of(content);

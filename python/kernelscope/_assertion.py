@@ -81,30 +81,43 @@ def number_failure(actual: Any, expected: Any, rtol: float, atol: float, checks:
     return f"FAILED: the value is {actual!r}; expected {expected!r} within rtol {rtol:.3g}, atol {atol:.3g}"
 
 
+Attributes = Iterator[tuple[str, object, object]]
+
+
+def shape_and_dtype(actual: Any, expected: Any, library: str | None, checks: Checks) -> Attributes:
+    if library == "torch" and (actual.is_nested or expected.is_nested):
+        yield "nestedness", actual.is_nested, expected.is_nested
+    elif hasattr(actual, "shape") and hasattr(expected, "shape"):
+        yield "shape", list(actual.shape), list(expected.shape)
+    if checks.dtype and hasattr(actual, "dtype") and hasattr(expected, "dtype"):
+        ours, theirs = (dtype_name(getattr(x.dtype, "name", x.dtype)) for x in (actual, expected))
+        yield "dtype", ours, theirs
+
+
+def strides_of(value: Any, library: str | None) -> object:
+    """In elements. None if the value has none."""
+    if library in ("numpy", "cupy"):
+        return [stride // value.itemsize for stride in value.strides]
+    return value.stride() if library == "torch" and not _closeness.needs_torch(value) else None
+
+
+def placement(actual: Any, expected: Any, library: str | None, checks: Checks) -> Attributes:
+    if checks.device and library in ("torch", "cupy"):
+        yield "device", actual.device, expected.device
+    if checks.layout and library == "torch":
+        yield "layout", actual.layout, expected.layout
+    if checks.stride:
+        ours, theirs = strides_of(actual, library), strides_of(expected, library)
+        if ours is not None and theirs is not None:
+            yield "stride", ours, theirs
+
+
 def attribute_failure(actual: Any, expected: Any, checks: Checks) -> str | None:
     """Devices, layouts and strides are compared only within one library, since each has its own way to name them."""
     library = library_of(actual) if library_of(actual) == library_of(expected) else None
     if library == "dlpack":
         return None
-    both_torch = library == "torch"
-    both_strided = both_torch and not (_closeness.needs_torch(actual) or _closeness.needs_torch(expected))
-    found: list[tuple[str, object, object]] = []
-    if both_torch and (actual.is_nested or expected.is_nested):
-        found.append(("nestedness", actual.is_nested, expected.is_nested))
-    elif hasattr(actual, "shape") and hasattr(expected, "shape"):
-        found.append(("shape", list(actual.shape), list(expected.shape)))
-    if checks.dtype and hasattr(actual, "dtype") and hasattr(expected, "dtype"):
-        names = [dtype_name(getattr(x.dtype, "name", x.dtype)) for x in (actual, expected)]
-        found.append(("dtype", names[0], names[1]))
-    if checks.device and library in ("torch", "cupy"):
-        found.append(("device", actual.device, expected.device))
-    if checks.layout and both_torch:
-        found.append(("layout", actual.layout, expected.layout))
-    if checks.stride and both_strided:
-        found.append(("stride", actual.stride(), expected.stride()))
-    if checks.stride and library in ("numpy", "cupy"):
-        strides = [[stride // x.itemsize for stride in x.strides] for x in (actual, expected)]
-        found.append(("stride", strides[0], strides[1]))
+    found = [*shape_and_dtype(actual, expected, library, checks), *placement(actual, expected, library, checks)]
     for name, ours, theirs in found:
         if ours != theirs:
             hint = "" if name in ("shape", "nestedness") else f" (check_{name}=False allows that)"

@@ -60,6 +60,34 @@ def has_padding(mask: torch.Tensor) -> bool:
     return (mask.is_cuda and torch.cuda.is_current_stream_capturing()) or not bool(mask.all())
 
 
+class TokenSequence(NamedTuple):
+    """An encoder and its decoder have one each."""
+
+    given: Given
+    # Of the names of its arguments.
+    prefix: str
+    in_encoder: bool
+
+    def is_padded(self, step: Step) -> bool:
+        return bool(self.given.mask) and has_padding(step.arguments[self.given.mask])
+
+
+def argument_lineage(tensor: torch.Tensor, tokens: Tokens | None) -> Lineage:
+    if tokens is not None and tensor.shape[: len(tokens.shape)] == tokens.shape and tokens.fit(tensor):
+        return Lineage(mask=tokens.mask, positions=tokens.positions)
+    return Lineage()
+
+
+def mask_and_keys(step: Step, given: Given, past: int | torch.Tensor | None) -> tuple[torch.Tensor | None, int]:
+    """The mask, if it ends with these tokens, and how many tokens they can attend to."""
+    counted = given.shape[-1] + (past if isinstance(past, int) else 0)
+    if not given.mask:
+        return None, counted
+    mask = step.arguments[given.mask]
+    is_as_wide_as_a_fixed_cache = isinstance(past, int) and mask.shape[1] != counted
+    return None if is_as_wide_as_a_fixed_cache else mask, mask.shape[1]
+
+
 class ModelRecorder:
     """It holds no reference to the model. Each name starts with `prefix`."""
 
@@ -121,35 +149,41 @@ class ModelRecorder:
         store = functools.partial(self.store, name, tensor, source, "")
         self.follower.record(name, tensor, origin, lineage._replace(op="input"), store, in_encoder)
 
+    def sequences_of(self, step: Step) -> list[TokenSequence]:
+        sequences = []
+        if given := given_tokens(step.arguments):
+            sequences.append(TokenSequence(given, "", in_encoder=step.is_encoder or self.has_encoder))
+        if self.has_encoder and not step.is_encoder and (given := given_tokens(step.arguments, DECODER)):
+            sequences.append(TokenSequence(given, DECODER, in_encoder=False))
+        return sequences
+
     def begin(self, step: Step, source: Source, is_outermost: bool) -> None:
         if is_outermost and self.begins_steps:
             STEPS.begin_call()
         self.end()
-        is_encoder_input = step.is_encoder or self.has_encoder
-        sequences = [("", given_tokens(step.arguments), is_encoder_input)]
-        if self.has_encoder and not step.is_encoder:
-            sequences.append((DECODER, given_tokens(step.arguments, DECODER), False))
-        found = [(prefix, given, in_encoder) for prefix, given, in_encoder in sequences if given is not None]
-        names = self.argument_names(step, bool(found))
-        left = [named for key, value in step.arguments.items() for named in self.tensors_of(names[key], value)]
-        is_padded = (has_padding(step.arguments[given.mask]) for _, given, _ in found if given.mask)
-        arguments = ArgumentRecorder(self, left, source)
-        if self.inputs is not Inputs.PADDED_TOKENS or any(is_padded):
-            for prefix, given, in_encoder in found:
-                self.begin_sequence(step, given, prefix, in_encoder, names, arguments)
+        sequences = self.sequences_of(step)
+        names = self.argument_names(step, bool(sequences))
+        tensors = [named for key, value in step.arguments.items() for named in self.tensors_of(names[key], value)]
+        arguments = ArgumentRecorder(self, tensors, source)
+        if self.inputs is not Inputs.PADDED_TOKENS or any(each.is_padded(step) for each in sequences):
+            for sequence in sequences:
+                self.begin_sequence(step, sequence, names, arguments)
+        self.record_other_arguments(step, arguments, bool(sequences))
+        self.trust_integers(arguments.left)
+
+    def record_other_arguments(self, step: Step, arguments: "ArgumentRecorder", has_tokens: bool) -> None:
         # Beside tokens, other integers are such as their segments.
-        takes_integers = self.inputs is Inputs.TOKENS and bool(found)
-        for name, tensor in list(left):
+        takes_integers = self.inputs is Inputs.TOKENS and has_tokens
+        for name, tensor in list(arguments.left):
             if self.takes_all or (takes_integers and is_integral(tensor)):
-                in_encoder = is_encoder_input and DECODER not in name
+                in_encoder = (step.is_encoder or self.has_encoder) and DECODER not in name
                 tokens = self.tokens.encoder if in_encoder else self.tokens.own
-                lineage = Lineage()
-                if tokens is not None and tensor.shape[: len(tokens.shape)] == tokens.shape and tokens.fit(tensor):
-                    lineage = Lineage(mask=tokens.mask, positions=tokens.positions)
-                arguments.record(name, lineage, in_encoder)
+                arguments.record(name, argument_lineage(tensor, tokens), in_encoder)
+
+    def trust_integers(self, unrecorded: NamedTensors) -> None:
+        """Integers carry no rounding error. Floats may, and the trace does not show how much."""
         flow = self.follower.watcher.flow
-        for _, tensor in left:
-            # Integers carry no rounding error. Floats may, and the trace does not show how much.
+        for _, tensor in unrecorded:
             if not tensor.is_floating_point() and not flow.knows(tensor):
                 flow.assign(tensor, CONSTANT)
 
@@ -174,20 +208,14 @@ class ModelRecorder:
         return names
 
     def begin_sequence(
-        self,
-        step: Step,
-        given: Given,
-        prefix: str,
-        in_encoder: bool,
-        names: Mapping[str, str],
-        arguments: "ArgumentRecorder",
+        self, step: Step, sequence: TokenSequence, names: Mapping[str, str], arguments: "ArgumentRecorder"
     ) -> None:
         """A tensor comes after the mask and the positions that it names."""
-        mask = step.arguments[given.mask] if given.mask else None
-        past = (0 if in_encoder else step.past) if self.counts_from_cache else None
-        keys = given.shape[-1] + (past if isinstance(past, int) else 0) if mask is None else mask.shape[1]
-        if mask is not None and isinstance(past, int) and keys != past + given.shape[-1]:
-            mask = None  # It is as wide as a cache of fixed size, so its last columns are not these tokens'.
+        given, prefix, in_encoder = sequence
+        past = None
+        if self.counts_from_cache:
+            past = 0 if in_encoder else step.past
+        mask, keys = mask_and_keys(step, given, past)
         mask_name = "" if mask is None else names[given.mask]
         arguments.record(mask_name, Lineage(), in_encoder)
 

@@ -195,7 +195,8 @@ TEST(profile_table, gives_rates_and_keeps_names_as_text) {
             "step     cpu            4    2.00 s    500 ms    600 ms         -         -\n"
             "  é\\x1b  gpu 1       1000   50.0 ms   50.0 us   61.0 us     80000      20.0  and 3 not timed");
   EXPECT_ERROR(ks::save_timeline(report, "/dev/full"), "No space left");
-  EXPECT_ERROR(ks::save_timeline(report, testing::TempDir() + "no/such/folder"), "no/such/folder: No such file");
+  EXPECT_ERROR(ks::save_timeline(report, testing::TempDir() + "no/such/folder"),
+               "no/such/folder: cannot write it: No such file");
 }
 
 }  // namespace

@@ -8,6 +8,8 @@
 
 #include "core/layout.hpp"
 #include "core/text.hpp"
+#include "io/dumps/debug_tree.hpp"
+#include "io/dumps/flashinfer_log.hpp"
 #include "io/dumps/layout.hpp"
 #include "io/dumps/shard_index.hpp"
 #include "io/dumps/trace_folder.hpp"
@@ -81,6 +83,21 @@ void fuzz_folder(const io::source_ptr& file) {
   require(io::plan_folder(paths).files.size() == paths.size());
 }
 
+/// The input is FlashInfer's log, or the tree of transformers' debugger.
+void fuzz_dump_log(const io::source_ptr& file) {
+  const std::string_view text = file->hold().bytes;
+  for (const io::flashinfer_record& record : io::parse_flashinfer_log(text))
+    io::positional_parameters(record.signature);
+  const io::debug_tree tree(text);
+  for (const auto& written : tree.files()) {
+    require(tree.place_of(written.first).has_value());
+    // The same file in layers that may have been pruned.
+    std::string stem = written.first;
+    std::replace(stem.begin(), stem.end(), '0', '1');
+    static_cast<void>(tree.place_of(stem));
+  }
+}
+
 constexpr std::pair<std::string_view, void (*)(const io::source_ptr&)> targets[] = {
     {"safetensors", fuzz_reader<read_trace_file>},
     {"npy", fuzz_reader<io::read_npy>},
@@ -93,6 +110,7 @@ constexpr std::pair<std::string_view, void (*)(const io::source_ptr&)> targets[]
     {"gguf", fuzz_reader<io::read_gguf>},
     {"text", fuzz_reader<io::read_text>},
     {"folder", fuzz_folder},
+    {"dump_log", fuzz_dump_log},
     {"any", fuzz_reader<io::read_file>},
 };
 

@@ -142,6 +142,16 @@ def polygraphy_files() -> list[str]:
     return [to_json(results), to_json([{"x": np.ones(3, "u1")}])]
 
 
+def dump_logs():
+    def call(path, depth):
+        inputs = {"args": [{"value": f"./{path}_inputs_args_0.safetensors"}]}
+        children = [call(f"{path}.layers.{number}", depth - 1) for number in (0, 3) if depth]
+        return {"module_path": path, "inputs": inputs, "children": children}
+
+    signature = "(x: dict[str, int], /, mode='a,b', out=None, *, lse=None) -> None"
+    return [call("Model", 2), {"dump_dir": "dumps/rmsnorm_call0001", "function_signature": signature}]
+
+
 def main(out: Path) -> None:
     out.mkdir(parents=True)
     seeds = defaultdict(list)
@@ -188,6 +198,7 @@ def main(out: Path) -> None:
     seeds["text"] = [text.encode(encoding) for text in TEXTS for encoding in ("utf-8", "utf-16")]
     seeds["folder"] = ["\n".join(paths).encode() for paths in FOLDERS]
     seeds["folder"].append(json.dumps({"metadata": {}, "weight_map": {"x": "a/b.safetensors"}}).encode())
+    seeds["dump_log"] = [json.dumps(log).encode() for log in dump_logs()]
     seeds["any"] = [files[-1] for files in seeds.values()] + [x.tobytes()]
 
     for target, files in seeds.items():

@@ -201,7 +201,7 @@ class Steps:
         return [f"{name}={form.name}" if form else name for name, form in formats.items()]
 
     def add_step(self, found: Counterpart, call: Call, weights: list[str], actual: Tensor, suspect: bool) -> int:
-        """Names the step that the checker has just been given, adds what else is known of it, and gives its position."""
+        """Adds what else is known of the step that the checker has just been given. Returns its position."""
         position = len(self.names)
         self.names.append(found.name)
         wrong_weights = [self.weight_faults.pop(name) for name in weights if name in self.weight_faults]

@@ -1,6 +1,7 @@
 """What a rank records of a DTensor. Gathering the whole would hang unless every rank reached the same trace point."""
 
 import math
+import sys
 from typing import Any
 
 # For `parts`: neither joining the ranks' values nor adding them gives the whole.
@@ -8,7 +9,8 @@ NO_PARTS = 0
 
 
 def is_distributed(tensor: object) -> bool:
-    return hasattr(tensor, "device_mesh") and hasattr(tensor, "to_local")
+    """Under torch.compile, hasattr would deny a DTensor's attributes."""
+    return isinstance(tensor, getattr(sys.modules.get("torch.distributed.tensor"), "DTensor", ()))
 
 
 def pending_reduction(placement: Any) -> str:

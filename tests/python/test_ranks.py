@@ -88,6 +88,9 @@ def test_wrappers_and_dtensors_give_the_plain_trace(tmp_path):
                 each(x)
             assert list(ks.load(tmp_path / name)) == ["0", "1", "output"]
             assert ks.diff(tmp_path / "plain", tmp_path / name)
+        with ks.trace(tmp_path / "compiled"), torch.no_grad():
+            torch.compile(lambda w: ks.record("twice", 2 * w), backend="eager", fullgraph=True)(split[0].weight)
+        assert ks.load(tmp_path / "compiled")["twice"].tolist() == (2 * model[0].weight).tolist()
         with pytest.raises(ks.Error, match="to_local"):
             ks.summarize(split[0].weight)
     finally:

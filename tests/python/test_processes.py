@@ -66,6 +66,12 @@ def test_workers_without_a_rank_are_all_kept(run, tmp_path):
     assert last_values(tmp_path / "run") == {"rank0/last": 8, "rank1/last": 9}
 
 
+def test_a_worker_without_a_launcher_has_the_rank_of_torch_distributed(run, tmp_path):
+    group = "is_available=lambda: True, is_initialized=lambda: True, get_rank=lambda: 1, get_world_size=lambda: 2"
+    _, report = run(f"import types; sys.modules['torch.distributed'] = types.SimpleNamespace({group}); work()")
+    assert os.listdir(tmp_path / "run") == ["rank1"] and "1 of 2 ranks missing" in report.warnings[0]
+
+
 def test_workers_that_start_at_once_are_all_kept(run, tmp_path):
     run("for value in range(6): multiprocessing.get_context('fork').Process(target=work, args=[value]).start()")
     assert sorted(last_values(tmp_path / "run").values()) == list(range(6))
@@ -98,6 +104,7 @@ def test_a_process_that_is_left_out_makes_the_trace_incomplete(run, tmp_path, li
         ("with ks.trace(os.environ['KERNELSCOPE_TRACE']): work(); fail()", 1, "MemoryError"),
         ("with ks.trace(os.environ['KERNELSCOPE_TRACE']): work(); sys.exit(0)", 0, ""),
         ("with ks.trace(os.environ['KERNELSCOPE_TRACE']): work(); os._exit(0)", 0, "os._exit"),
+        ("signal.signal(signal.SIGBUS, print); work(0, lambda: signal.raise_signal(signal.SIGBUS))", 0, ""),
         ("faulthandler.enable(); work(); crash()", -signal.SIGSEGV, "SIGSEGV"),
         ("work(); faulthandler.enable(); crash()", -signal.SIGSEGV, "SIGSEGV"),
         ("faulthandler.enable(); work(); signal.raise_signal(signal.SIGBUS)", -signal.SIGBUS, "SIGBUS"),

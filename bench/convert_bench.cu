@@ -20,8 +20,8 @@ constexpr std::int64_t gib = std::int64_t{1} << 30;
 /// Bytes read plus bytes written. Several runs to each wait, so that launch and wait cost next to nothing.
 template <class Job>
 double gigabytes_per_second(std::int64_t bytes, const Job& job) {
-  constexpr int batch = 8;
-  const double seconds = median_seconds(5, [&] {
+  constexpr int batch = 4;
+  const double seconds = median_seconds(3, [&] {
     for (int i = 0; i < batch; ++i) job();
     KS_CHECK(cudaDeviceSynchronize());
   });
@@ -35,17 +35,42 @@ double copy_bandwidth() {
                               [&] { KS_CHECK(cudaMemcpyAsync(to.data(), from.data(), gib, cudaMemcpyDefault)); });
 }
 
-/// The wider side is 1 GiB.
-void measure_conversion(dtype from, dtype to, double copy) {
-  const std::int64_t count = gib * 8 / std::max(ks::info(from).bits, ks::info(to).bits);
-  const ks::buffer source(ks::memory::device, from, {count}), destination(ks::memory::device, to, {count});
-  ks::fill_normal(source, 0, 1, 1);
-  const std::int64_t bytes = source.view().size_bytes() + destination.view().size_bytes();
-  report_figure(std::string("convert ") + ks::info(from).name + " to " + ks::info(to).name,
-                gigabytes_per_second(bytes, [&] { ks::convert(source, destination); }), "GB/s", "cudaMemcpy", copy);
+/// The pairs that are reported by name. PyTorch is timed on those that it has.
+bool is_listed(dtype from, dtype to) {
+  const auto is_common = [](dtype type) {
+    return type == dtype::f32 || type == dtype::f16 || type == dtype::bf16 || type == dtype::e4m3fn ||
+           type == dtype::e5m2;
+  };
+  if (from == dtype::f32 && (to == dtype::i8 || to == dtype::e2m1)) return true;
+  return (from == dtype::f64 && to == dtype::f32) || (is_common(from) && is_common(to));
 }
 
-/// Infinity takes the slow way round the vector kernels.
+/// The wider side is 1 GiB.
+void measure_conversions(double copy, bool lists_all) {
+  const ks::buffer input(ks::memory::device, dtype::u8, {gib}), output(ks::memory::device, dtype::u8, {gib});
+  std::vector<std::pair<double, std::string>> rates;
+  for (const dtype from : ks::all_dtypes) {
+    const auto elements = [](const ks::buffer& bytes, dtype type, int widest) {
+      return ks::view(bytes.data(), type, {gib * 8 / widest});
+    };
+    ks::fill_normal(elements(input, from, ks::info(from).bits), 0, ks::is_floating(from) ? 1 : 30, 1);
+    for (const dtype to : ks::all_dtypes) {
+      if (from == to) continue;
+      const int widest = std::max(ks::info(from).bits, ks::info(to).bits);
+      const ks::tensor_view source = elements(input, from, widest), destination = elements(output, to, widest);
+      const double rate = gigabytes_per_second(source.size_bytes() + destination.size_bytes(),
+                                               [&] { ks::convert(source, destination); });
+      const std::string name = std::string("convert ") + ks::info(from).name + " to " + ks::info(to).name;
+      if (lists_all || is_listed(from, to)) report_figure(name, rate, "GB/s", "cudaMemcpy", copy);
+      rates.emplace_back(rate, name);
+    }
+  }
+  std::sort(rates.begin(), rates.end());
+  std::fprintf(stderr, "The slowest of %zu pairs: %s\n", rates.size(), rates.front().second.c_str());
+  report_figure("convert, the slowest of all pairs", rates.front().first, "GB/s", "cudaMemcpy", copy);
+  report_figure("convert, the median of all pairs", rates[rates.size() / 2].first, "GB/s", "cudaMemcpy", copy);
+}
+
 void measure_mask(double copy) {
   const ks::dims shape{16384, 16384};
   const ks::buffer source(ks::memory::device, dtype::f32, shape), destination(ks::memory::device, dtype::bf16, shape);
@@ -67,17 +92,10 @@ void measure_corners(dtype type, const ks::dims& shape) {
 
 }  // namespace
 
-int main() {
+/// With any argument, it reports every pair of dtypes.
+int main(int argc, char** /*argv*/) {
   const double copy = copy_bandwidth();
-  const dtype fast[] = {dtype::f32, dtype::f16, dtype::bf16, dtype::e4m3fn, dtype::e5m2};
-  for (const dtype from : fast) {
-    for (const dtype to : fast) {
-      if (from != to && ks::info(from).bits + ks::info(to).bits > 16) measure_conversion(from, to, copy);
-    }
-  }
-  measure_conversion(dtype::f64, dtype::f32, copy);
-  measure_conversion(dtype::f32, dtype::i8, copy);
-  measure_conversion(dtype::f32, dtype::e2m1, copy);
+  measure_conversions(copy, argc > 1);
   measure_mask(copy);
   measure_corners(dtype::f32, {40960, 65536});
   measure_corners(dtype::bf16, {40, 32768, 32, 128});

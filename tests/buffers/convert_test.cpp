@@ -4,6 +4,7 @@
 #include <cmath>
 #include <numeric>
 
+#include "backend/elementwise_ops/group_conversion.hpp"
 #include "backend/elementwise_ops/in_range.hpp"
 #include "buffers/samples.hpp"
 #include "kernelscope/fill.hpp"
@@ -84,12 +85,9 @@ TEST(convert, to_e8m0_ties_go_up) {
 
 template <dtype Type>
 void expect_fast_codec_agrees() {
-  const float largest = ks::elementwise_ops::largest_value(Type);
   for (std::uint32_t code = 0; code >> ks::info(Type).bits == 0; ++code) {
     const auto value = static_cast<float>(ks::decode(Type, code)),
                next = static_cast<float>(ks::decode(Type, code + 1));
-    const float fast = ks::elementwise_ops::decode_finite<Type>(code);
-    ASSERT_TRUE(std::isfinite(value) ? fast == value : !(std::abs(fast) <= largest)) << code;
     if (!std::isfinite(value) || !std::isfinite(next)) continue;
     const float tie = value / 2 + next / 2;
     for (const float input : {value, std::nextafter(tie, value), tie, std::nextafter(tie, next)}) {
@@ -103,6 +101,42 @@ TEST(convert, the_fast_codec_agrees_at_every_code_and_tie) {
   expect_fast_codec_agrees<dtype::bf16>();
   expect_fast_codec_agrees<dtype::e4m3fn>();
   expect_fast_codec_agrees<dtype::e5m2>();
+}
+
+/// Calls a function of the source's and the result's bytes for each group of `length` elements.
+void expect_groups_as_on_the_host(const ks::tensor_view& source, dtype to, ks::overflow rule, int length,
+                                  const std::function<void(const char*, char*)>& convert_group) {
+  const ks::buffer expected(memory::host, to, source.shape()), actual(memory::host, to, source.shape());
+  ks::convert(source, expected, rule);
+  for (std::int64_t first = 0; first < source.size(); first += length) {
+    convert_group(static_cast<const char*>(source.data()) + first * ks::info(source.type()).bits / 8,
+                  static_cast<char*>(actual.data()) + first * ks::info(to).bits / 8);
+  }
+  EXPECT_EQ(std::memcmp(expected.data(), actual.data(), expected.view().size_bytes()), 0)
+      << ks::info(source.type()).name << " to " << ks::info(to).name << ", rule " << static_cast<int>(rule);
+}
+
+TEST(convert, the_devices_conversions_of_groups_give_the_hosts_codes) {
+  namespace ops = ks::elementwise_ops;
+  for (const dtype from : ks::all_dtypes) {
+    const ks::buffer source = hard_codes(from, 2048);
+    for (const dtype to : ks::all_dtypes) {
+      for (const auto rule : {ks::overflow::nonfinite, ks::overflow::saturate}) {
+        if (from == to && rule == ks::overflow::nonfinite) continue;
+        ops::visit_width(ks::info(from).bits, [&](auto from_bits) {
+          ops::visit_width(ks::info(to).bits, [&](auto to_bits) {
+            const ops::group_conversion<from_bits, to_bits> conversion(from, to, rule);
+            expect_groups_as_on_the_host(source, to, rule, conversion.length, [&](const char* in, char* out) {
+              typename decltype(conversion)::input codes;
+              std::memcpy(&codes, in, sizeof codes);
+              const auto converted = conversion(codes);
+              std::memcpy(out, &converted, sizeof converted);
+            });
+          });
+        });
+      }
+    }
+  }
 }
 
 TEST(convert, spans_many_tasks_and_follows_strides) {

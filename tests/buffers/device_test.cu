@@ -66,20 +66,29 @@ class capture {
   ks::gpu::native_stream stream = nullptr;
 };
 
+/// A block converts at most 2^17 bits of the source at once.
+std::int64_t blocks_and_a_rest(dtype from) { return 3 * (1 << 17) / ks::info(from).bits + 5; }
+
 TEST_F(on_device, every_pair_of_dtypes_converts_alike_unsanitized) {
   for (const dtype from : ks::all_dtypes) {
-    const ks::buffer source = random_codes(from, {2001});
+    const ks::buffer source = hard_codes(from, blocks_and_a_rest(from));
     for (const dtype to : ks::all_dtypes) expect_same_conversions(source, to);
   }
 }
 
-TEST_F(on_device, vector_conversions_agree_with_and_without_outliers) {
-  const dtype fast[] = {dtype::f32, dtype::f16, dtype::bf16, dtype::e4m3fn, dtype::e5m2};
-  for (const dtype from : fast) {
-    const ks::buffer source = random_codes(from, {3 * 8192 + 5});
-    ks::fill_normal(source.view().slice(0, 0, 8192), 0, 30, 1);
-    ks::fill_normal(source.view().slice(0, 8192, 2 * 8192), 0, 1e-4, 1);
-    for (const dtype to : fast) expect_same_conversions(source, to);
+TEST_F(on_device, every_pair_of_widths_converts_alike) {
+  const dtype types[] = {dtype::f64, dtype::f32, dtype::bf16, dtype::e4m3fn, dtype::e3m2, dtype::i4};
+  for (const dtype from : types) {
+    const ks::buffer source = hard_codes(from, blocks_and_a_rest(from));
+    for (const dtype to : types) expect_same_conversions(source, to);
+  }
+}
+
+TEST_F(on_device, every_16_bit_code_converts_alike_unsanitized) {
+  std::vector<std::uint16_t> codes(1 << 16);
+  for (std::size_t i = 0; i < codes.size(); ++i) codes[i] = static_cast<std::uint16_t>(i);
+  for (const dtype from : {dtype::f16, dtype::bf16, dtype::i16, dtype::u16}) {
+    for (const dtype to : ks::all_dtypes) expect_same_conversions(ks::view(codes.data(), from, {codes.size()}), to);
   }
 }
 

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cmath>
 #include <cstring>
 #include <random>
 #include <vector>
@@ -38,6 +39,29 @@ inline kernelscope::buffer random_codes(kernelscope::dtype type, const kernelsco
       code = kernelscope::encode(type, random() % 2 == 0 ? size : -size) + random() % 3 / 2;
     }
     std::memcpy(bytes + i * bits / 8, &code, bits / 8);
+  }
+  return result;
+}
+
+/// Random codes, which begin with those at and beside the limits of every dtype and the ties next to them.
+/// There must be room for 1,000.
+inline kernelscope::buffer hard_codes(kernelscope::dtype type, std::int64_t count) {
+  namespace ks = kernelscope;
+  ks::buffer result = random_codes(type, {count});
+  std::vector<double> values{0, NAN, INFINITY};
+  for (const ks::dtype other : ks::all_dtypes) {
+    const std::uint64_t top = ks::encode(other, INFINITY, ks::overflow::saturate);
+    const double largest = ks::decode(other, top), step = largest - ks::decode(other, top - 1);
+    const double least = ks::decode(other, 1);
+    values.insert(values.end(), {largest, largest + step / 2, largest + step, least / 2, least * 0.75, least * 1.5});
+  }
+  const int bytes = ks::info(type).bits / 8;
+  auto* next = static_cast<unsigned char*>(result.data());
+  for (const double value : values) {
+    for (int variant = 0; variant < 6; ++variant, next += bytes) {
+      const std::uint64_t code = ks::encode(type, variant < 3 ? value : -value) + variant % 3 - 1;
+      std::memcpy(next, &code, bytes);
+    }
   }
   return result;
 }

@@ -4,8 +4,8 @@
 
 #include "kernelscope/codec.hpp"
 
-// The fast conversions. They go through `float` in a few instructions, and are right only for finite values that both
-// formats can reach. Everything else is left to `convert_code`, so NaN and overflow have one set of rules.
+// The host's fast conversions. They go through `float` in a few instructions, and are right only for finite values that
+// both formats can reach. Everything else is left to `convert_code`, so NaN and overflow have one set of rules.
 
 namespace kernelscope::elementwise_ops {
 
@@ -18,22 +18,6 @@ inline constexpr int float_mantissa_bits = 23;
 inline constexpr int float_bias = 127;
 inline constexpr std::uint32_t float_sign = 0x80000000;
 inline constexpr std::uint32_t float_exponent = 0x7F800000;
-
-/// Infinity and NaN codes give something that is not within the format's largest value. It multiplies subnormals, so
-/// it must not run where those are flushed to zero, as a host program may have asked for.
-template <dtype Type>
-KS_HOST_DEVICE inline float decode_finite(std::uint32_t code) {
-  constexpr dtype_info format = info(Type);
-  const std::uint32_t top = code << (32 - format.bits);
-  if constexpr (format.bias == float_bias) {
-    return detail::bit_cast<float>(top);
-  } else {
-    constexpr int gap = 8 - format.exponent_bits;
-    const auto spread = static_cast<std::uint32_t>(static_cast<std::int32_t>(top) >> gap);
-    const auto rebias = detail::bit_cast<float>(std::uint32_t{2 * float_bias - format.bias} << float_mantissa_bits);
-    return detail::bit_cast<float>(spread & (float_sign | ~float_sign >> gap)) * rebias;
-  }
-}
 
 template <dtype Type>
 KS_HOST_DEVICE inline std::uint32_t encode_in_range(float value) {

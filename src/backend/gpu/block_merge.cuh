@@ -13,14 +13,6 @@
 // The end of a reduction. Each block merges its threads' states and writes one to pinned memory, and the host merges
 // those in order: no atomics and no second kernel, so the same card gives the same bits every time.
 
-#if defined(KS_BACKEND_HIP)
-#define KS_GRID_CONSTANT
-#else
-/// Lets a kernel index a parameter, or take a reference to it, without each thread copying it. Take care: nvcc 13.0
-/// drops a whole loop whose start is conditionally assigned the same field of such a parameter as its bound.
-#define KS_GRID_CONSTANT __grid_constant__
-#endif
-
 namespace kernelscope::gpu {
 
 /// Shuffles stay within 32 lanes, which is a warp, or half of one on some AMD cards.

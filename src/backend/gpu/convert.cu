@@ -1,5 +1,6 @@
-#include "backend/elementwise_ops/in_range.hpp"
-#include "backend/elementwise_ops/store.hpp"
+#include <algorithm>
+
+#include "backend/elementwise_ops/group_conversion.hpp"
 #include "backend/gpu/convert.hpp"
 #include "backend/gpu/vendor.hpp"
 
@@ -8,111 +9,101 @@ namespace {
 
 constexpr int block_threads = 256;
 constexpr int widest_access = 16;
-/// Loads that each thread has in flight.
-constexpr int vectors_per_thread = 4;
 constexpr std::int64_t most_blocks = 0x7FFFFFFF;
 
-template <int Words>
-struct alignas(4 * Words) words {
-  std::uint32_t word[Words];
+/// What a block converts at once.
+template <int FromBits, int ToBits>
+struct chunk : elementwise_ops::group_shape<FromBits, ToBits> {
+  using conversion = elementwise_ops::group_conversion<FromBits, ToBits>;
+  using input = typename conversion::input;
+  using output = typename conversion::output;
+
+  /// Each thread has four accesses of the wider side in flight.
+  static constexpr int groups_per_thread = sizeof(input) > widest_access || sizeof(output) > widest_access ? 2 : 4;
+  static constexpr int groups = block_threads * groups_per_thread;
+  /// A group that takes several stores would have each write only a part of its sectors. Such groups are put together
+  /// in shared memory.
+  static constexpr bool is_staged = sizeof(output) != alignof(output);
 };
 
-template <dtype From, dtype To>
-struct vector_of {
-  static constexpr int from_bits = info(From).bits, to_bits = info(To).bits;
-  static constexpr int elements = 8 * widest_access / (from_bits > to_bits ? from_bits : to_bits);
-  using input = words<elements * from_bits / 32>;
-  using output = words<elements * to_bits / 32>;
-};
-
-/// Out of line, so that all kernels share one copy of the general encoder.
-__device__ __attribute__((noinline)) void convert_slowly(dtype from, dtype to, overflow rule, int count,
-                                                         const void* source, void* destination) {
-  layout elements;
-  elements.data = static_cast<const unsigned char*>(source);
-  elements.bits = info(from).bits;
-  const int bits = info(to).bits;
-#pragma unroll 1
-  for (int i = 0; i < count; ++i) {
-    const std::uint64_t code = elementwise_ops::encode_result(to, decode(from, elements.code_at_offset(i)), rule);
-    elementwise_ops::store_code(static_cast<unsigned char*>(destination) + i * bits / 8, bits, code);
+/// Every thread of the block must call it.
+template <class Word, class Source>
+__device__ __forceinline__ void copy_by_block(Word* destination, const Source& source) {
+  constexpr int count = sizeof(Source) / sizeof(Word);
+#pragma unroll
+  for (int first = 0; first < count; first += block_threads) {
+    const int i = first + static_cast<int>(threadIdx.x);
+    if (i < count) destination[i] = reinterpret_cast<const Word*>(&source)[i];
   }
 }
 
-template <dtype From, dtype To, class Vector = vector_of<From, To>>
+/// A table goes to shared memory, where the lanes of a warp can each read their own entry at once.
+template <class Conversion>
+__device__ __forceinline__ const Conversion& within_reach(const Conversion& given) {
+  if constexpr (Conversion::is_table) {
+    __shared__ __align__(8) std::uint32_t storage[sizeof(Conversion) / 4];
+    copy_by_block(storage, given);
+    __syncthreads();
+    return reinterpret_cast<const Conversion&>(storage);
+  } else {
+    return given;
+  }
+}
+
+template <class Chunk>
 __global__ void __launch_bounds__(block_threads)
-    convert_kernel(const typename Vector::input* source, typename Vector::output* destination, float limit,
-                   overflow rule) {
-  const std::int64_t first = std::int64_t{blockIdx.x} * block_threads * vectors_per_thread + threadIdx.x;
-  source += first;
-  destination += first;
-  typename Vector::input loaded[vectors_per_thread];
+    convert_kernel(const KS_GRID_CONSTANT typename Chunk::conversion given, const typename Chunk::input* source,
+                   typename Chunk::output* destination) {
+  source += std::int64_t{blockIdx.x} * Chunk::groups;
+  destination += std::int64_t{blockIdx.x} * Chunk::groups;
+  typename Chunk::input loaded[Chunk::groups_per_thread];
 #pragma unroll
-  for (int v = 0; v < vectors_per_thread; ++v) loaded[v] = source[v * block_threads];
-  unsigned with_outliers = 0;
+  for (int i = 0; i < Chunk::groups_per_thread; ++i) loaded[i] = source[i * block_threads + threadIdx.x];
+
+  const auto& convert = within_reach(given);
+  const auto convert_into = [&](typename Chunk::output* groups) {
 #pragma unroll
-  for (int v = 0; v < vectors_per_thread; ++v) {
-    typename Vector::output result{};
-    bool in_range = true;
-#pragma unroll
-    for (int i = 0; i < Vector::elements; ++i) {
-      const int from_bit = i * Vector::from_bits, to_bit = i * Vector::to_bits;
-      const float value = elementwise_ops::decode_finite<From>(loaded[v].word[from_bit / 32] >> from_bit % 32);
-      in_range &= __builtin_fabsf(value) <= limit;
-      result.word[to_bit / 32] |= elementwise_ops::encode_in_range<To>(value) << to_bit % 32;
-    }
-    if (in_range) {
-      destination[v * block_threads] = result;
-    } else {
-      with_outliers |= 1U << v;
-    }
-  }
-#pragma unroll 1
-  for (int v = 0; with_outliers >> v != 0; ++v) {
-    if ((with_outliers >> v & 1) == 0) continue;
-    convert_slowly(From, To, rule, Vector::elements, source + v * block_threads, destination + v * block_threads);
+    for (int i = 0; i < Chunk::groups_per_thread; ++i) groups[i * block_threads + threadIdx.x] = convert(loaded[i]);
+  };
+  if constexpr (Chunk::is_staged) {
+    __shared__ __align__(widest_access) typename Chunk::output staged[Chunk::groups];
+    convert_into(staged);
+    __syncthreads();
+    copy_by_block(reinterpret_cast<uint4*>(destination), staged);
+  } else {
+    convert_into(destination);
   }
 }
 
-template <dtype From, dtype To>
+template <int FromBits, int ToBits>
 std::int64_t launch(const layout& destination, const elementwise_ops::conversion& elements, stream on) {
-  using vector = vector_of<From, To>;
-  constexpr std::int64_t block_elements = std::int64_t{block_threads} * vectors_per_thread * vector::elements;
-  const std::int64_t whole_blocks = destination.size / block_elements;
-  const auto blocks = static_cast<unsigned>(whole_blocks < most_blocks ? whole_blocks : most_blocks);
+  using piece = chunk<FromBits, ToBits>;
+  constexpr std::int64_t chunk_elements = std::int64_t{piece::groups} * piece::length;
+  const std::int64_t chunks = std::min(destination.size / chunk_elements, most_blocks);
   const auto from = reinterpret_cast<std::uintptr_t>(elements.source.data);
   const auto to = reinterpret_cast<std::uintptr_t>(destination.data);
-  if (blocks == 0 || from % sizeof(typename vector::input) != 0 || to % sizeof(typename vector::output) != 0) return 0;
-  const float source_limit = elementwise_ops::largest_value(From), limit = elementwise_ops::largest_value(To);
-  convert_kernel<From, To><<<blocks, block_threads, 0, native(on)>>>(
-      reinterpret_cast<const typename vector::input*>(from), reinterpret_cast<typename vector::output*>(to),
-      source_limit < limit ? source_limit : limit, elements.rule);
-  check_launch("converting");
-  return blocks * block_elements;
-}
+  const std::size_t store_bytes = piece::is_staged ? widest_access : sizeof(typename piece::output);
+  if (chunks == 0 || from % alignof(typename piece::input) != 0 || to % store_bytes != 0) return 0;
 
-template <dtype From>
-std::int64_t launch_from(const layout& destination, const elementwise_ops::conversion& elements, stream on) {
-  return visit(destination.type, [&](auto to) -> std::int64_t {
-    constexpr dtype To = decltype(to)::value;
-    if constexpr (elementwise_ops::has_fast_conversion(To) && From != To && info(From).bits + info(To).bits > 16) {
-      return launch<From, To>(destination, elements, on);
-    } else {
-      return 0;
-    }
-  });
+  const typename piece::conversion convert(elements.source.type, destination.type, elements.rule);
+  convert_kernel<piece><<<static_cast<unsigned>(chunks), block_threads, 0, native(on)>>>(
+      convert, reinterpret_cast<const typename piece::input*>(from), reinterpret_cast<typename piece::output*>(to));
+  check_launch("converting");
+  return chunks * chunk_elements;
 }
 
 }  // namespace
 
 std::int64_t convert_vectors(const layout& destination, const elementwise_ops::conversion& elements, stream on) {
-  if (!destination.is_contiguous() || !elements.source.is_contiguous()) return 0;
-  return visit(elements.source.type, [&](auto from) -> std::int64_t {
-    if constexpr (elementwise_ops::has_fast_conversion(decltype(from)::value)) {
-      return launch_from<decltype(from)::value>(destination, elements, on);
-    } else {
-      return 0;
-    }
+  const layout& source = elements.source;
+  if (!destination.is_contiguous() || !source.is_contiguous()) return 0;
+  if (destination.bit_offset != 0 || source.bit_offset != 0) return 0;
+  const bool must_keep_payloads = source.type == destination.type && elements.rule == overflow::nonfinite;
+  if (must_keep_payloads && source.bits > 8) return 0;
+  return elementwise_ops::visit_width(source.bits, [&](auto from) {
+    return elementwise_ops::visit_width(destination.bits, [&](auto to) {
+      return launch<decltype(from)::value, decltype(to)::value>(destination, elements, on);
+    });
   });
 }
 

@@ -34,7 +34,8 @@ __global__ void pick_kernel(const layout source, std::int64_t* slots, int count)
 
 void produce(const layout& destination, const elementwise_op& elements, stream on) {
   const auto* conversion = std::get_if<elementwise_ops::conversion>(&elements);
-  const std::int64_t first = conversion != nullptr ? convert_vectors(destination, *conversion, on) : 0;
+  const std::int64_t done = conversion != nullptr ? convert_vectors(destination, *conversion, on) : 0;
+  const std::int64_t first = destination.bits < 8 ? done * destination.bits / 8 : done;
   const std::int64_t end = elementwise_ops::unit_count(destination);
   if (first == end) return;
   const auto launch = [&](const auto& each) {

@@ -12,6 +12,14 @@
 
 #include "kernelscope/stream.hpp"
 
+#if defined(KS_BACKEND_HIP)
+#define KS_GRID_CONSTANT
+#else
+/// Lets a kernel index a parameter, or take a reference to it, without each thread copying it. Take care: nvcc 13.0
+/// drops a whole loop whose start is conditionally assigned the same field of such a parameter as its bound.
+#define KS_GRID_CONSTANT __grid_constant__
+#endif
+
 namespace kernelscope::gpu {
 
 using status = KS_GPU(Error_t);

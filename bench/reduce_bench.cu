@@ -2,10 +2,14 @@
 // bytes.
 
 #include <cuda_runtime.h>
+#include <fnmatch.h>
 
+#include <cmath>
 #include <cstdint>
 #include <cstdlib>
 #include <kernelscope/kernelscope.hpp>
+#include <map>
+#include <thread>
 
 #include "figure.hpp"
 
@@ -47,7 +51,7 @@ __global__ void fill(unsigned char* out, ks::dtype type, std::int64_t count, dou
 
 class arena {
  public:
-  explicit arena(std::string only) : only_(std::move(only)) {
+  explicit arena(const char* only) : only_(only) {
     require(cudaMalloc(&memory_, 2 * gib + 4));
     require(cudaDeviceGetAttribute(&multiprocessors_, cudaDevAttrMultiProcessorCount, 0));
   }
@@ -62,7 +66,9 @@ class arena {
 
   /// The best of several grids.
   double read_seconds(std::int64_t bytes) const {
-    double best = 1;
+    const auto [known, is_new] = read_seconds_.emplace(bytes, 1);
+    double& best = known->second;
+    if (!is_new) return best;
     for (const int blocks_each : {4, 8, 32, 128}) {
       best = std::min(best, median_seconds(runs, [&] {
                         only_read<<<multiprocessors_ * blocks_each, 512>>>(
@@ -76,7 +82,9 @@ class arena {
 
   template <class Job>
   void measure(const std::string& name, std::int64_t bytes, const Job& job) const {
-    if (!only_.empty() && name != only_) return;
+    if (fnmatch(only_, name.c_str(), 0) != 0) return;
+    // Jobs that follow each other at once pass the card's power limit, and it then lowers its clock for the next.
+    std::this_thread::sleep_for(std::chrono::milliseconds(100));
     const double gigabytes = static_cast<double>(bytes) / 1e9;
     report_figure(name, gigabytes / median_seconds(runs, job), "GB/s", "a kernel that only reads",
                   gigabytes / read_seconds(bytes));
@@ -86,43 +94,67 @@ class arena {
     measure("summarize " + name, x.size_bytes(), [&] { ks::summarize(x); });
   }
 
-  void compare(const std::string& name, const ks::tensor_view& x, const ks::tensor_view& y) const {
-    measure("compare " + name, x.size_bytes() + y.size_bytes(), [&] { ks::compare(x, y); });
+  void compare(const std::string& name, const ks::tensor_view& x, const ks::tensor_view& y,
+               const ks::tolerance& limits = {}) const {
+    measure("compare " + name, x.size_bytes() + y.size_bytes(), [&] { ks::compare(x, y, limits); });
   }
 
  private:
-  std::string only_;
+  const char* only_;
+  mutable std::map<std::int64_t, double> read_seconds_;
   unsigned char* memory_ = nullptr;
   int multiprocessors_ = 0;
 };
 
+std::int64_t count_in_gib(ks::dtype type) { return gib * 8 / ks::info(type).bits; }
+
+ks::tensor_view sliced(const ks::tensor_view& tensor, std::int64_t margin) {
+  return tensor.slice(1, margin, columns - margin);
+}
+
+void measure_floats(const arena& gpu, ks::dtype type) {
+  const std::string name = ks::info(type).name;
+  const std::int64_t count = count_in_gib(type);
+  // A gain of one rounding step makes about half of the elements differ, and all match.
+  const double gain = 1 + 1.0 / (2 << ks::info(type).mantissa_bits);
+  const ks::tensor_view x = gpu.tensor(0, type, count), y = gpu.tensor(1, type, count, gain);
+  gpu.summarize(name, x);
+  gpu.compare(name, x, y);
+  gpu.summarize(name + ", transposed", x.transpose(0, 1));
+  gpu.compare(name + ", both transposed", x.transpose(0, 1), y.transpose(0, 1));
+  gpu.summarize(name + ", sliced", sliced(x, 512));
+  gpu.compare(name + ", sliced", sliced(x, 512), sliced(y, 512));
+  gpu.summarize(name + ", sliced off alignment", sliced(x, 1));
+  gpu.compare(name + ", sliced off alignment", sliced(x, 1), sliced(y, 1));
+  gpu.compare(name + ", one side transposed", x, gpu.tensor(1, type, count, gain, true));
+  gpu.compare(name + ", all wrong", x, gpu.tensor(1, type, count, -1));
+  ks::fill(y, NAN);
+  gpu.compare(name + ", all NaN", x, y);
+  if (type == ks::dtype::f32) gpu.compare("f32 against bf16", x, gpu.tensor(1, ks::dtype::bf16, count));
+}
+
+void measure_integers(const arena& gpu, ks::dtype type) {
+  constexpr double deviation = 30;
+  const std::string name = ks::info(type).name;
+  const std::int64_t count = count_in_gib(type);
+  const ks::tensor_view x = gpu.tensor(0, type, count, deviation);
+  gpu.compare(name, x, gpu.tensor(1, type, count, deviation));
+  if (type == ks::dtype::i64) gpu.compare("i64 against i32", x, gpu.tensor(1, ks::dtype::i32, count, deviation));
+  if (type == ks::dtype::i32) gpu.summarize(name, x);
+  if (type == ks::dtype::boolean) return;
+  gpu.compare(name + ", off by one", x, gpu.tensor(1, type, count, deviation * 1.005), ks::tolerance::within(0, 1));
+  gpu.compare(name + ", all wrong", x, gpu.tensor(1, type, count, -deviation));
+}
+
 }  // namespace
 
-/// An argument picks one job by name, for a profiler.
+/// An argument is a glob that picks jobs by name, for a profiler.
 int main(int argc, char** argv) {
-  const arena gpu(argc > 1 ? argv[1] : "");
-  for (const ks::dtype type : {ks::dtype::f32, ks::dtype::f16, ks::dtype::bf16, ks::dtype::e4m3fn}) {
-    const std::string name = ks::info(type).name;
-    const std::int64_t count = gib * 8 / ks::info(type).bits;
-    // A gain of one rounding step makes about half of the elements differ, and all match.
-    const double gain = 1 + 1.0 / (2 << ks::info(type).mantissa_bits);
-    const ks::tensor_view x = gpu.tensor(0, type, count), y = gpu.tensor(1, type, count, gain);
-    gpu.summarize(name, x);
-    gpu.compare(name, x, y);
-    gpu.summarize(name + ", transposed", x.transpose(0, 1));
-    gpu.compare(name + ", both transposed", x.transpose(0, 1), y.transpose(0, 1));
-    const auto sliced = [](const ks::tensor_view& t, std::int64_t margin) {
-      return t.slice(1, margin, columns - margin);
-    };
-    gpu.summarize(name + ", sliced", sliced(x, 512));
-    gpu.compare(name + ", sliced", sliced(x, 512), sliced(y, 512));
-    gpu.summarize(name + ", sliced off alignment", sliced(x, 1));
-    gpu.compare(name + ", sliced off alignment", sliced(x, 1), sliced(y, 1));
-    gpu.compare(name + ", one side transposed", x, gpu.tensor(1, type, count, gain, true));
-    if (type == ks::dtype::f32) gpu.compare("f32 against bf16", x, gpu.tensor(1, ks::dtype::bf16, count));
-    if (type == ks::dtype::bf16) gpu.compare("bf16, all wrong", x, gpu.tensor(1, type, count, -1));
-  }
-  gpu.summarize("i32", gpu.tensor(0, ks::dtype::i32, gib / 4, 100));
-  const ks::tensor_view small = gpu.tensor(0, ks::dtype::bf16, columns).slice(1, 0, 4096);
+  using ks::dtype;
+  const arena gpu(argc > 1 ? argv[1] : "*");
+  for (const dtype type : {dtype::f32, dtype::f16, dtype::bf16, dtype::e4m3fn, dtype::e5m2}) measure_floats(gpu, type);
+  for (const dtype type : {dtype::boolean, dtype::i8, dtype::i16, dtype::i32, dtype::i64}) measure_integers(gpu, type);
+  const ks::tensor_view small = gpu.tensor(0, dtype::bf16, columns).slice(1, 0, 4096);
   report_figure("summarize 4,096 values", 1e6 * median_seconds(501, [&] { ks::summarize(small); }), "us");
+  report_figure("compare 4,096 values", 1e6 * median_seconds(501, [&] { ks::compare(small, small); }), "us");
 }

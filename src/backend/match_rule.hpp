@@ -67,6 +67,12 @@ struct match_rule {
     return atol * sure_share() > lost ? atol * sure_share() - lost : 0;
   }
 
+  /// An error beyond these slightly looser limits surely does not match. Infinite or NaN if there are none.
+  KS_HOST_DEVICE double hopeless_rtol() const { return rtol / sure_share(); }
+  KS_HOST_DEVICE double hopeless_atol() const {
+    return (atol + (rounds ? 2 * arithmetic.step_at(0) : 0)) / sure_share();
+  }
+
  private:
   KS_HOST_DEVICE double sure_share() const {
     const double margin = 0x1p-20 + (rounds ? 4 * arithmetic.step_of_one : 0);

@@ -102,6 +102,11 @@ std::optional<tiling> make_tiling(const layout_pair& tensors, int tile_length, i
   if (tiles >= tile_limit) return std::nullopt;
   plan.last_segment = static_cast<std::uint32_t>((row_length - 1) / segment_length);
   plan.last_length = static_cast<int>(row_length - plan.last_segment * segment_length);
+  const std::uint32_t led_segments = plan.lead > 0 ? 1 : 0;
+  const auto full_segments = static_cast<std::uint32_t>(row_length / segment_length);
+  plan.whole[cross >= 0 ? 1 : 0] = {led_segments, std::max(full_segments, led_segments) - led_segments};
+  if (cross >= 0) plan.whole[0].count = static_cast<std::uint32_t>(plan.cross_length / (tile_length / group_length));
+  plan.all_positions = detail::low_bits(tile_length);
   plan.tiles = static_cast<std::uint32_t>(tiles);
   if (is_plain(first) && is_plain(second) && plan.lead == 0) {
     plan.plain_tiles = static_cast<std::uint32_t>(first.size / (tile_length << row_lane_bits) << row_lane_bits);

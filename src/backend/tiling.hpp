@@ -49,6 +49,12 @@ struct tiling {
     distance step;
   };
 
+  struct digit_range {
+    std::uint32_t first = 0, count = ~0U;
+
+    KS_HOST_DEVICE bool contains(std::uint32_t value) const { return value - first < count; }
+  };
+
   std::uint32_t tiles = 0;
   /// Tiles below this number are whole, contiguous and aligned for 16-byte loads, and `plain_start` finds them.
   std::uint32_t plain_tiles = 0;
@@ -57,26 +63,29 @@ struct tiling {
   int lane_bits = 0;
   /// Rows are taken to start this many elements early, where that aligns their groups.
   int lead = 0;
-  /// For patches, the length of the axis along which the second tensor is contiguous.
+  /// For patches, the length of the axis along which the second tensor is contiguous. Otherwise 0.
   std::int64_t cross_length = 0;
   /// A bit at the start of each group.
   std::uint64_t group_starts = 0;
   /// Segments of a row before this one reach no further than its end. This one has `last_length` elements.
   std::uint32_t last_segment = 0;
   int last_length = 0;
+  /// A tile whose digits 0 and 1 lie in these has `all_positions` inside the tensor.
+  digit_range whole[2];
+  std::uint64_t all_positions = 0;
   distance origin, element_step, group_step, lane_step;
   int digit_count = 0;
   /// Digits 0 and 1 always exist.
   digit digits[max_rank];
 
-  /// The shape must be the one that the tiling was made with.
-  template <tile_shape Shape = tile_shape::row>
   KS_HOST_DEVICE tile_place locate(std::uint32_t number) const {
     const std::uint32_t lane = number & ((1U << lane_bits) - 1);
     const auto [rest, inner] = digits[0].radix.divmod(number >> lane_bits);
     auto outer = digits[1].radix.divmod(rest);
-    tile_place result{
-        origin, Shape == tile_shape::patch ? inside_patch(lane, outer.remainder, inner) : inside_row(lane, inner)};
+    tile_place result{origin, all_positions};
+    if (!whole[0].contains(inner) || !whole[1].contains(outer.remainder)) {
+      result.inside = cross_length != 0 ? inside_patch(lane, outer.remainder, inner) : inside_row(lane, inner);
+    }
     result.start.add(lane_step, lane);
     result.start.add(digits[0].step, inner);
     result.start.add(digits[1].step, outer.remainder);

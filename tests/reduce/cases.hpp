@@ -184,6 +184,51 @@ TEST_F(REDUCE_FIXTURE, compares_pairs_of_fp8_codes_near_and_far) {
   }
 }
 
+TEST_F(REDUCE_FIXTURE, compares_integers_of_any_size_and_sign_exactly) {
+  std::mt19937_64 random(16);
+  const std::pair<dtype, dtype> pairs[] = {
+      {dtype::i8, dtype::i8},   {dtype::u8, dtype::i8},   {dtype::boolean, dtype::boolean}, {dtype::u8, dtype::boolean},
+      {dtype::i16, dtype::u16}, {dtype::i32, dtype::i32}, {dtype::u32, dtype::i32},         {dtype::i64, dtype::i64},
+      {dtype::u64, dtype::i64}, {dtype::i64, dtype::u32}, {dtype::i32, dtype::i64}};
+  for (const auto& [reference, run] : pairs) {
+    for (const std::uint64_t noise : {0ULL, 3ULL, ~0ULL}) {
+      SCOPED_TRACE(testing::Message() << ks::info(reference).name << " " << ks::info(run).name << " " << noise);
+      std::vector<std::uint64_t> codes(64 * 37);
+      for (std::uint64_t& code : codes) code = random() >> random() % 2 * (random() % 64);
+      const sample x = make_sample(reference, {64, 37}, [&](std::int64_t i) { return codes[i]; });
+      const sample y = make_sample(run, {64, 37}, [&](std::int64_t i) { return codes[i] ^ (random() & noise); });
+      for (const auto& limits : {ks::tolerance{}, ks::tolerance::within(0, 2), ks::tolerance::within(0.25, 1.5)}) {
+        check_comparison(ks::compare(place(x), place(y), limits), x.view, y.view, precision);
+      }
+      sample turned = make_sample(run, {37, 64}, [&](std::int64_t i) { return codes[i % 64 * 37 + i / 64] ^ noise; });
+      turned.view = turned.view.transpose(0, 1);
+      check_comparison(ks::compare(place(x), place(turned)), x.view, turned.view, precision);
+    }
+  }
+}
+
+TEST_F(REDUCE_FIXTURE, measures_errors_where_the_reference_is_zero) {
+  for (const dtype type : tiled_types) {
+    for (const dtype reference : {type, dtype::f32}) {
+      SCOPED_TRACE(testing::Message() << ks::info(reference).name << " " << ks::info(type).name);
+      const sample x =
+          sample_of(reference, {3000}, [draw = normal(17)](std::int64_t i) { return std::max(draw(i), 0.0); });
+      const sample y = sample_of(type, {3000}, normal(17, 0, 4));
+      check_comparison(ks::compare(place(x), place(y)), x.view, y.view, precision);
+    }
+  }
+}
+
+TEST_F(REDUCE_FIXTURE, pads_no_extreme_onto_a_ragged_row) {
+  for (const dtype type : tiled_types) {
+    for (const double mean : {-8.0, 0.0, 8.0}) {
+      sample x = sample_of(type, {3, 1024}, normal(18, mean));
+      x.view = x.view.slice(1, 1, 700);
+      check_summary(ks::summarize(place(x)), x.view, precision);
+    }
+  }
+}
+
 TEST_F(REDUCE_FIXTURE, passes_rounding_and_fails_faults_by_default) {
   for (const dtype type : tiled_types) {
     for (const double scale : {0.5, 20.0}) {

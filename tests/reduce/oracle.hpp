@@ -139,7 +139,8 @@ inline void check_comparison(const ks::comparison& actual, const ks::tensor_view
     }
     if (!both_finite) return;
     ++finite, dd += error * error, xx += x * x, yy += y * y, xy += x * y;
-    if (error > absolute) absolute = error, absolute_at = index;
+    // Errors are reported as doubles, so those that round to the same one tie.
+    if (static_cast<double>(error) > static_cast<double>(absolute)) absolute = error, absolute_at = index;
     if (error > 0) relative = std::max(relative, error / std::abs(x));
     ulp = std::max(ulp, error / ulp_at(x, reference.type(), run.type()));
   });

@@ -21,8 +21,7 @@ TEST(tiling, covers_every_element_once_and_in_order) {
     const ks::tiling plan = *ks::make_tiling(tensors, 16 << round % 3, 4 << random() % 3, best);
     std::vector<int> visits(tensors.first.size);
     for (std::uint32_t number = 0; number < plan.tiles; ++number) {
-      const ks::tile_place at =
-          best == ks::tile_shape::row ? plan.locate(number) : plan.locate<ks::tile_shape::patch>(number);
+      const ks::tile_place at = plan.locate(number);
       for (std::int64_t i = 0, previous = -1; i < 64; ++i) {
         if ((at.inside >> i & 1) == 0) continue;
         const ks::distance element = plan.element(at, static_cast<int>(i));

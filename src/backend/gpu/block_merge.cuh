@@ -96,15 +96,16 @@ __device__ inline tile_share share_of(const tiling& plan) {
   return {own < working ? own : ~0U, working};
 }
 
-/// The main loops only note which tile holds a best value. The whole block then calls this to look at each element of
+/// The main loops only note which tile holds a best value. So many `Threads` then call this to look at each element of
 /// that tile and of its warp's other tiles, whose groups interleave with it, and so to find the first such element.
-template <int Threads, tile_shape Shape = tile_shape::row, class Visit>
+template <int Threads, class Visit>
 __device__ __forceinline__ void visit_warp_tiles(const tiling& plan, std::uint32_t number, const Visit& visit) {
   const std::uint32_t own = number - number % shuffle_width + threadIdx.x % shuffle_width;
   if (number == ~0U || own >= plan.tiles) return;
-  const tile_place at = plan.locate<Shape>(own);
+  const tile_place at = plan.locate(own);
 #pragma unroll 1
-  for (int i = static_cast<int>(threadIdx.x / shuffle_width); i < plan.tile_length; i += Threads / shuffle_width) {
+  for (int i = static_cast<int>(threadIdx.x % Threads / shuffle_width); i < plan.tile_length;
+       i += Threads / shuffle_width) {
     if ((at.inside >> i & 1) != 0) visit(plan.element(at, i));
   }
 }

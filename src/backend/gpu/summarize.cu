@@ -76,6 +76,16 @@ __device__ __forceinline__ tile_sums sum_tile(const values_of<Type>& values, typ
   return t;
 }
 
+/// Between values of both signs, the zeros that pad a tile are no extremes, and it can be summed as if it were whole.
+template <dtype Type>
+__device__ __forceinline__ bool starts_with_both_signs(const values_of<Type>& values) {
+  constexpr int sample = 16;
+  float low = 0, high = 0;
+#pragma unroll
+  for (int i = 0; i < sample; ++i) low = fminf(low, values[i]), high = fmaxf(high, values[i]);
+  return low < 0 && high > 0;
+}
+
 /// What a thread, and then a block, has seen.
 template <dtype Type>
 struct tally {
@@ -163,19 +173,19 @@ __global__ void __launch_bounds__(threads)
       if (inside == 0) continue;
       values.load(tensor, at.start.first, plan.element_step.first, plan.group_step.first, inside);
     }
-    const tile_sums t = inside == whole ? sum_tile<Type, true>(values, inside) : sum_tile<Type, false>(values, inside);
+    const bool as_whole = inside == whole || starts_with_both_signs<Type>(values);
+    const tile_sums t = as_whole ? sum_tile<Type, true>(values, inside) : sum_tile<Type, false>(values, inside);
     const float peak = fmaxf(-t.low, t.high);
     if (t.squares < INFINITY && !(has_wide_range<Type> && peak < smallest_safe && peak > 0)) {
-      seen.add({inside == whole ? tile_length<Type> : static_cast<int>(__popcll(inside)), t.pivot, t.sum, t.squares},
-               t.low, t.high, number);
-      seen.zeros += static_cast<int>(t.zeros);
+      const int count = count_bits(inside);
+      seen.add({count, t.pivot, t.sum, t.squares}, t.low, t.high, number);
+      seen.zeros += static_cast<int>(t.zeros) - (as_whole ? tile_length<Type> - count : 0);
       continue;
     }
     const tile_place at = plan.locate(number);
 #pragma unroll 1
     for (; inside != 0; inside &= inside - 1) {
-      seen.add_exactly(
-          values.read(tensor, plan.element(at, __ffsll(static_cast<unsigned long long>(inside)) - 1).first), number);
+      seen.add_exactly(values.read(tensor, plan.element(at, lowest_bit(inside)).first), number);
     }
   }
   finish(merge_block<threads>(seen), tensor, plan, results);

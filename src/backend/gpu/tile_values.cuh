@@ -3,8 +3,10 @@
 #include <cstdint>
 #include <type_traits>
 
-#include "backend/gpu/vendor.hpp"
-#include "backend/tiling.hpp"
+#include "backend/gpu/tile_codes.cuh"
+#include "backend/statistics.hpp"
+
+// Decodes the elements of a tile.
 
 namespace kernelscope::gpu {
 
@@ -35,82 +37,16 @@ __device__ inline float2 unpack_halves(std::uint32_t pair) {
 #endif
 }
 
-/// Marks the line to leave the cache first, which was worth two points of bandwidth. Prefetching each next tile cost
-/// ten.
-__device__ __forceinline__ uint4 load_once(const uint4* address) {
-#if defined(__CUDA_ARCH__)
-  return __ldcs(address);
-#else
-  return *address;
-#endif
-}
-
-/// Starts a warp's plain tiles on their way to the L2 cache.
-__device__ __forceinline__ void prefetch_plain([[maybe_unused]] const layout& tensor,
-                                               [[maybe_unused]] std::uint32_t number,
-                                               [[maybe_unused]] const tiling& plan) {
-#if defined(__CUDA_ARCH__)
-  asm volatile(
-      "prefetch.global.L2 [%0];" ::"l"(tensor.data + std::int64_t{number} * (plan.tile_length * tensor.bits / 8)));
-#endif
-}
-
-/// A tile's codes, packed in registers. Every index must be known at compile time, or they move to local memory.
+/// For f32, f16, bf16, e4m3fn and e5m2.
 template <dtype Type, int Length, int GroupLength>
-struct tile_values {
+struct tile_values : tile_codes<info(Type).bits, Length, GroupLength> {
   static constexpr int bits = info(Type).bits;
   static constexpr int per_word = 32 / bits;
-  static constexpr int group_words = GroupLength / per_word;
-  using code =
-      std::conditional_t<bits == 32, std::uint32_t, std::conditional_t<bits == 16, std::uint16_t, std::uint8_t>>;
-
-  std::uint32_t words[Length / per_word];
-
-  using mask = std::conditional_t<(Length > 32), std::uint64_t, std::uint32_t>;
-  static constexpr auto whole = static_cast<mask>(detail::low_bits(Length));
-
-  __device__ __forceinline__ void load_plain(const layout& tensor, std::uint32_t number) {
-    load_vectors(elements(tensor) + plain_start(number, Length, GroupLength), GroupLength << row_lane_bits, whole);
-  }
-
-  /// Positions outside the tensor are zero.
-  __device__ __forceinline__ void load(const layout& tensor, std::int64_t start, int element_step, int group_step,
-                                       mask inside) {
-    const code* source = elements(tensor) + start;
-    // A bit at the start of each group, and then groups that are all in or all out.
-    constexpr auto group_ones = static_cast<mask>(detail::low_bits(GroupLength));
-    const bool whole_groups = (inside & whole / group_ones) * group_ones == inside;
-    if (element_step == 1 && whole_groups && reinterpret_cast<std::uintptr_t>(source) % 16 == 0) {
-      load_vectors(source, group_step, inside);
-    } else if (inside == whole && element_step == 1) {
-      load_elements(source, 1, group_step, whole);
-    } else if (inside == whole) {
-      load_elements(source, element_step, group_step, whole);
-    } else {
-      load_elements(source, element_step, group_step, inside);
-    }
-  }
-
-  /// The same for a patch.
-  __device__ __forceinline__ void load_patch(const layout& tensor, std::int64_t start, int element_step, int group_step,
-                                             mask inside) {
-    const code* source = elements(tensor) + start;
-    const auto is_aligned = [&](int step, unsigned bytes) {
-      return (reinterpret_cast<std::uintptr_t>(source) | static_cast<unsigned>(step) * sizeof(code)) % bytes == 0;
-    };
-    if (inside == whole && element_step == 1 && is_aligned(group_step, sizeof(uint4))) {
-      load_vectors(source, group_step, whole);
-    } else if (inside == whole && group_step == 1 && is_aligned(element_step, sizeof(column))) {
-      load_columns(source, element_step);
-    } else {
-      load_elements(source, element_step, group_step, inside);
-    }
-  }
 
   /// One element straight from memory.
   __device__ __forceinline__ static float read(const layout& tensor, std::int64_t offset) {
     tile_values one;
-    one.words[0] = elements(tensor)[offset];
+    one.words[0] = one.elements(tensor)[offset];
     return one[0];
   }
 
@@ -120,7 +56,7 @@ struct tile_values {
 
   /// Elements `i` and `i + 1`, for an even `i`, as two f16.
   __device__ __forceinline__ std::uint32_t halves(int i) const {
-    std::uint32_t word = words[i / per_word];
+    std::uint32_t word = this->words[i / per_word];
     if constexpr (Type == dtype::e5m2) word = __byte_perm(word, 0, i % 4 == 0 ? 0x1404 : 0x3424);
 #if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 890
     // Split like this, the upper half needs no shift.
@@ -134,7 +70,7 @@ struct tile_values {
   }
 
   __device__ __forceinline__ float operator[](int i) const {
-    const std::uint32_t word = words[i / per_word];
+    const std::uint32_t word = this->words[i / per_word];
     if constexpr (fits_half) {
       const float2 pair = unpack_halves(halves(i - i % 2));
       return i % 2 == 0 ? pair.x : pair.y;
@@ -150,51 +86,59 @@ struct tile_values {
   /// Whether all are 0 or -0.
   __device__ __forceinline__ bool is_zero() const {
     static_assert(has_wide_range<Type>);
-    std::uint32_t any = 0;
-#pragma unroll
-    for (const std::uint32_t word : words) any |= word;
-    return (any & (bits == 32 ? 0x7FFFFFFF : 0x7FFF7FFF)) == 0;
+    return (this->all_bits() & (bits == 32 ? 0x7FFFFFFF : 0x7FFF7FFF)) == 0;
   }
+};
 
- private:
-  static constexpr int groups = Length / GroupLength;
+/// For all integers as wide as the signed `Type`, and with i8 for bool too.
+///
+/// A code with its sign bit flipped counts up from the type's lowest value. Put at the low end of a mantissa, it
+/// becomes a float by one subtraction, where the conversion instructions run at an eighth of that rate.
+template <dtype Type, int Length, int GroupLength>
+struct tile_integers : tile_codes<info(Type).bits, Length, GroupLength> {
+  static constexpr int bits = info(Type).bits;
 
-  /// The same element of each group.
-  struct alignas(groups * sizeof(code)) column {
-    code of[groups];
-  };
+  /// The sign bits of a word, if the type has any.
+  std::uint32_t signs = 0;
 
-  __device__ static const code* elements(const layout& tensor) { return reinterpret_cast<const code*>(tensor.data); }
-
-  /// The codes of a word must come in rising order.
-  __device__ __forceinline__ void put(int i, std::uint32_t value) {
-    words[i / per_word] = i % per_word == 0 ? value : words[i / per_word] + (value << (i % per_word * bits));
-  }
-
-  __device__ __forceinline__ void load_vectors(const code* source, int group_step, mask inside) {
+  /// Call after loading. Every true bool becomes 1.
+  __device__ __forceinline__ void interpret_as(dtype type) {
+    signs = type != Type ? 0 : bits == 8 ? 0x80808080 : bits == 16 ? 0x80008000 : 0x80000000;
+    if (bits != 8 || type != dtype::boolean) return;
+    constexpr std::uint32_t low_seven = 0x7F7F7F7F, lowest = 0x01010101;
+    if ((this->all_bits() & ~lowest) == 0) return;
 #pragma unroll
-    for (int w = 0; w < Length / per_word; w += 4) {
-      const auto* group = reinterpret_cast<const uint4*>(source + std::int64_t{group_step} * (w / group_words));
-      const uint4 vector =
-          (inside >> (w * per_word) & 1) != 0 ? load_once(group + w % group_words / 4) : make_uint4(0, 0, 0, 0);
-      words[w] = vector.x, words[w + 1] = vector.y, words[w + 2] = vector.z, words[w + 3] = vector.w;
+    for (int w = 0; w < this->word_count; ++w) {
+      std::uint32_t& word = this->words[w];
+      word = (((word & low_seven) + low_seven) | word) >> 7 & lowest;
     }
   }
 
-  __device__ __forceinline__ void load_columns(const code* source, int element_step) {
-#pragma unroll
-    for (int i = 0; i < GroupLength; ++i) {
-      const column codes = *reinterpret_cast<const column*>(source + static_cast<std::int64_t>(element_step) * i);
-#pragma unroll
-      for (int group = 0; group < groups; ++group) put(group * GroupLength + i, codes.of[group]);
-    }
+  /// One element straight from memory.
+  __device__ __forceinline__ static exact_value read(const layout& tensor, std::int64_t offset) {
+    const std::uint64_t code = tile_integers::elements(tensor)[offset];
+    if (bits == 8 && tensor.type == dtype::boolean) return {code != 0 ? 1.0 : 0.0};
+    return tensor.type == Type ? exact_value_of(Type, code) : exact_value_of(dtype::u64, code);
   }
 
-  __device__ __forceinline__ void load_elements(const code* source, int element_step, int group_step, mask inside) {
-#pragma unroll
-    for (int i = 0; i < Length; ++i) {
-      const code* group = source + static_cast<std::int64_t>(group_step) * (i / GroupLength);
-      put(i, (inside >> i & 1) != 0 ? group[static_cast<std::int64_t>(element_step) * (i % GroupLength)] : 0);
+  /// A float up to 16 bits, a double for 32, and else two doubles.
+  __device__ __forceinline__ auto operator[](int i) const {
+    constexpr std::uint32_t unit_of_float = 0x4B000000;   // 2^23
+    constexpr std::uint32_t unit_of_double = 0x43300000;  // The upper word of 2^52
+    const auto join = [](std::uint32_t upper, std::uint32_t lower) {
+      return detail::bit_cast<double>(std::uint64_t{upper} << 32 | lower);
+    };
+    if constexpr (bits <= 16) {
+      const unsigned to_low_end = bits == 8 ? 0x7540 + i % 4 : i % 2 == 0 ? 0x7510 : 0x7532;
+      const std::uint32_t flipped = this->words[i * bits / 32] ^ signs;
+      return __uint_as_float(__byte_perm(flipped, unit_of_float, to_low_end)) -
+             __uint_as_float(unit_of_float | signs >> (32 - bits));
+    } else if constexpr (bits == 32) {
+      return join(unit_of_double, this->words[i] ^ signs) - join(unit_of_double, signs);
+    } else {
+      constexpr std::uint32_t upper_unit = unit_of_double + (32 << 20);  // 2^84
+      return exact_value{join(upper_unit, this->words[2 * i + 1] ^ signs) - join(upper_unit, signs),
+                         join(unit_of_double, this->words[2 * i]) - join(unit_of_double, 0)};
     }
   }
 };

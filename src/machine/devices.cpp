@@ -6,6 +6,7 @@
 #include "backend/device_query.hpp"
 #include "backend/gpu.hpp"
 #include "backend/nvml.hpp"
+#include "machine/architectures.hpp"
 #include "machine/system_memory.hpp"
 
 namespace kernelscope {
@@ -25,7 +26,7 @@ const device_facts& facts_of(int index) {
   const std::lock_guard lock(mutex);
   if (const auto found = known.find(index); found != known.end()) return found->second;
   gpu::require_device("facts_of", index);
-  return known.emplace(index, gpu::query_facts(index)).first->second;
+  return known.emplace(index, machine::with_known_quirks(gpu::query_facts(index))).first->second;
 }
 
 memory_info device_memory(int index) {

@@ -3,6 +3,7 @@
 #include <fstream>
 
 #include "kernelscope/topology.hpp"
+#include "machine/architectures.hpp"
 #include "machine/system_memory.hpp"
 #include "support/expect_error.hpp"
 
@@ -43,6 +44,26 @@ TEST(devices, peaks_are_those_that_the_makers_publish) {
   expect_teraflops(card("sm_90", 132, 1.83), dtype::bf16, 989);
   expect_teraflops(card("gfx90a", 104, 1.7), dtype::f16, 181);
   expect_teraflops(card("gfx942", 304, 2.1), dtype::e4m3fnuz, 2615);
+  const auto mi355x = card("gfx950", 256, 2.4), thor = card("sm_110", 20, 1.575);
+  expect_teraflops(mi355x, dtype::f64, 78.6);
+  expect_teraflops(mi355x, dtype::bf16, 2517);
+  expect_teraflops(mi355x, dtype::e4m3fn, 5033);
+  expect_teraflops(mi355x, dtype::e2m3, 10066);
+  expect_teraflops(mi355x, dtype::e2m1, 10066);
+  expect_teraflops(thor, dtype::e4m3fn, 517);
+  expect_teraflops(thor, dtype::e2m1, 1035);
+}
+
+TEST(devices, the_memory_of_mi300_is_faster_and_better_cached_than_its_driver_says) {
+  ks::device_facts mi300x = card("gfx942"), mi210 = card("gfx90a");
+  mi300x.peak_bandwidth = 2 * 1.3e9 * 8192 / 8;
+  mi210.peak_bandwidth = 2 * 1.6e9 * 4096 / 8;
+  mi300x.l2_bytes = 4 << 20;
+  mi210.l2_bytes = 8 << 20;
+  EXPECT_NEAR(ks::machine::with_known_quirks(mi300x).peak_bandwidth.value_or(0), 5.3e12, 0.05e12);
+  EXPECT_NEAR(ks::machine::with_known_quirks(mi210).peak_bandwidth.value_or(0), 1.6e12, 0.05e12);
+  EXPECT_EQ(ks::machine::last_cache_bytes(mi300x), 256U << 20);
+  EXPECT_EQ(ks::machine::last_cache_bytes(mi210), 8U << 20);
 }
 
 // These parts' sheets give no clock, so each peak is held against the one for f32, to the sheets' two digits.
@@ -63,6 +84,8 @@ TEST(devices, peaks_are_in_the_published_proportions) {
 TEST(devices, an_unknown_peak_is_empty) {
   EXPECT_FALSE(card("sm_80").peak_flops(dtype::e4m3fn));
   EXPECT_FALSE(card("sm_90").peak_flops(dtype::e4m3fnuz));
+  EXPECT_FALSE(card("gfx942").peak_flops(dtype::e4m3fn));
+  EXPECT_FALSE(card("gfx950").peak_flops(dtype::e4m3fnuz));
   EXPECT_FALSE(card("sm_90").peak_flops(dtype::i64));
   EXPECT_FALSE(card("sm_990").peak_flops());
   EXPECT_FALSE(card("sm_90", 132, 0).peak_flops());

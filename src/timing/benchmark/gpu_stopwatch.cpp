@@ -7,6 +7,7 @@
 #include "backend/gpu.hpp"
 #include "backend/scratch.hpp"
 #include "backend/timing_kernels.hpp"
+#include "machine/architectures.hpp"
 #include "timing/benchmark/statistics.hpp"
 #include "timing/benchmark/stopwatch.hpp"
 #include "timing/benchmark/throttle_watch.hpp"
@@ -92,7 +93,9 @@ class gpu_stopwatch final : public stopwatch {
   }
 
  private:
-  std::size_t sweep_bytes() const { return sweep_factor * std::max<std::size_t>(facts_.l2_bytes, 1 << 20) / 16 * 16; }
+  std::size_t sweep_bytes() const {
+    return sweep_factor * std::max<std::size_t>(machine::last_cache_bytes(facts_), 1 << 20) / 16 * 16;
+  }
   double clock_hz() const { return facts_.clock_hz > 0 ? facts_.clock_hz : 1e9; }
 
   /// With no gate: the first launch of a kernel loads it, which may wait for the device.

@@ -1,3 +1,4 @@
+#include "backend/contexts.hpp"
 #include "backend/device_query.hpp"
 #include "backend/gpu.hpp"
 #include "core/format.hpp"
@@ -18,8 +19,7 @@ void gpu::require_device(const char* operation, int index) {
 
 device_guard::device_guard(int index) {
   try {
-    previous_ = gpu::current_device();
-    if (index != previous_) gpu::set_current_device(index);
+    previous_ = gpu::enter_device(index);
   } catch (const error&) {
     // Every trace point makes a guard, so the index is looked at only after a failure.
     gpu::require_device("device_guard", index);
@@ -27,12 +27,6 @@ device_guard::device_guard(int index) {
   }
 }
 
-device_guard::~device_guard() {
-  try {
-    // The scope may have changed the device again.
-    if (gpu::current_device() != previous_) gpu::set_current_device(previous_);
-  } catch (...) {  // NOLINT(bugprone-empty-catch): only a dead context fails here, and its next call says so
-  }
-}
+device_guard::~device_guard() { gpu::leave_device(previous_); }
 
 }  // namespace kernelscope

@@ -1,5 +1,6 @@
 #include "backend/placement.hpp"
 
+#include "backend/contexts.hpp"
 #include "core/format.hpp"
 
 namespace kernelscope {
@@ -10,9 +11,16 @@ gpu::location locate(const tensor_view& tensor) {
   return gpu::locate(tensor.data());
 }
 
+void wait_for_pageable(const tensor_view& tensor, stream on) {
+  if (tensor.size() > 0 && !tensor.device().is_known()) gpu::wait_if_pageable_is_shared(on);
+}
+
 tensor_view ready_to_read(const char* operation, const tensor_view& tensor, stream on) {
   const gpu::location where = locate(tensor);
-  if (where.kind == gpu::memory_kind::pageable) return tensor.on(device::host());
+  if (where.kind == gpu::memory_kind::pageable) {
+    wait_for_pageable(tensor, on);
+    return tensor.on(device::host());
+  }
   if (gpu::is_capturing(on)) {
     fail(operation, "the stream is being captured into a graph, so there is no result to wait for; use KS_TRACE there");
   }

@@ -68,10 +68,11 @@ writer::writer(const char* operation, const tensor_view& destination, std::initi
     : operation_(operation), destination_(destination), stream_(on) {
   check_writable(operation, destination);
   std::optional<int> device;
-  std::optional<tensor_view> pinned;
+  std::optional<tensor_view> pinned, pageable;
   const auto note = [&](const tensor_view& tensor) {
     const gpu::location where = locate(tensor);
     if (where.kind == gpu::memory_kind::pinned) pinned = tensor;
+    if (where.kind == gpu::memory_kind::pageable && !tensor.device().is_known()) pageable = tensor;
     if (where.kind != gpu::memory_kind::device) return;
     if (device && *device != where.device) {
       fail(operation, "tensors are on GPUs {} and {}; expected one GPU", *device, where.device);
@@ -85,6 +86,7 @@ writer::writer(const char* operation, const tensor_view& destination, std::initi
   } else if (pinned) {
     ready_to_read(operation, *pinned, on);
   }
+  if (pageable) wait_for_pageable(*pageable, on);
 }
 
 bool writer::is_reachable(const tensor_view& tensor) const {

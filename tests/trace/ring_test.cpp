@@ -99,6 +99,26 @@ TEST_F(trace_ring, carries_every_dtype_and_layout_round_the_ring) {
   EXPECT_GT(control.claimed, capacity);
 }
 
+TEST_F(trace_ring, forgets_the_point_of_a_destroyed_graph_once_its_records_are_read) {
+  const std::vector<float> values = {1, 2};
+  const ring::job gone = job_for(ks::view(values), "gone"), older = job_for(ks::view(values), "older");
+  snapshot(older);
+  snapshot(gone);
+  points.retire(gone.point);
+  const ring::job newer = job_for(ks::view(values), "newer");
+  points.find(points.keep(points.find(older.point), 1));  // Another GPU's ring says nothing of this one.
+  snapshot(newer);
+  reader.drain(receive);
+  ASSERT_EQ(received.size(), 3U);
+  EXPECT_EQ(received[1].origin->name, "gone");
+  EXPECT_EQ(points.find(gone.point), nullptr);
+
+  points.retire(newer.point);
+  points.abandon_expected();
+  EXPECT_EQ(points.find(newer.point), nullptr);
+  EXPECT_NE(points.find(older.point), nullptr);
+}
+
 TEST_F(trace_ring, streams_wait_for_room_with_tensors_larger_than_the_ring) {
   constexpr std::size_t streams = 4, rounds = 8;
   const std::vector<unsigned char> bytes = noise(4 * capacity);

@@ -6,12 +6,6 @@
 namespace kernelscope::gpu {
 namespace {
 
-/// For questions that have an answer even if the call fails.
-bool succeeded(status result) {
-  if (result != KS_GPU(Success)) static_cast<void>(KS_GPU(GetLastError)());
-  return result == KS_GPU(Success);
-}
-
 std::string uuid_text(const char (&bytes)[16]) {
   std::string text = "GPU";
   for (int i = 0; i < 16; ++i) {

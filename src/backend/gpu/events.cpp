@@ -18,6 +18,7 @@ event::event() {
 }
 
 void event::destroy::operator()(void* handle) const noexcept {
+  const borrowed_context borrowed;
   const relaxed_capture relaxed;
   if (KS_GPU(EventDestroy)(static_cast<native_event>(handle)) != KS_GPU(Success)) forget_last_error();
 }
@@ -28,6 +29,7 @@ void event::record(stream on) {
 }
 
 bool event::is_done() const {
+  const borrowed_context borrowed;
   const relaxed_capture relaxed;
   const status result = KS_GPU(EventQuery)(static_cast<native_event>(handle_.get()));
   if (result == KS_GPU(ErrorNotReady)) {
@@ -39,11 +41,13 @@ bool event::is_done() const {
 }
 
 void event::wait() const {
+  const borrowed_context borrowed;
   const relaxed_capture relaxed;
   check(KS_GPU(EventSynchronize)(static_cast<native_event>(handle_.get())), "running the timed work");
 }
 
 double event::seconds_since(const event& earlier) const {
+  const borrowed_context borrowed;
   const relaxed_capture relaxed;
   float milliseconds = 0;
   check(KS_GPU(EventElapsedTime)(&milliseconds, static_cast<native_event>(earlier.handle_.get()),
@@ -60,11 +64,13 @@ private_stream::private_stream() {
 }
 
 void private_stream::destroy::operator()(void* handle) const noexcept {
+  const borrowed_context borrowed;
   const relaxed_capture relaxed;
   if (KS_GPU(StreamDestroy)(static_cast<native_stream>(handle)) != KS_GPU(Success)) forget_last_error();
 }
 
 bool touches_capture(stream on) {
+  const borrowed_context borrowed;
   auto state = KS_GPU(StreamCaptureStatusNone);
   const status result = KS_GPU(StreamIsCapturing)(native(on), &state);
   if (result == KS_GPU(ErrorStreamCaptureImplicit)) {

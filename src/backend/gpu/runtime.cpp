@@ -1,3 +1,5 @@
+#include <optional>
+
 #include "backend/gpu.hpp"
 #include "backend/gpu/vendor.hpp"
 #include "core/format.hpp"
@@ -70,8 +72,10 @@ int multiprocessor_count() {
 }
 
 void* allocate(memory_kind kind, std::size_t bytes) {
-  const relaxed_capture relaxed;
   const bool pinned = kind == memory_kind::pinned;
+  std::optional<borrowed_context> borrowed;
+  if (pinned) borrowed.emplace();
+  const relaxed_capture relaxed;
   void* pointer = nullptr;
   const status result = pinned ? allocate_pinned(&pointer, bytes) : KS_GPU(Malloc)(&pointer, bytes);
   check(result, formatted("allocating {} bytes of {} memory", bytes, pinned ? "pinned" : "device").c_str());
@@ -79,6 +83,7 @@ void* allocate(memory_kind kind, std::size_t bytes) {
 }
 
 void release(memory_kind kind, void* pointer) noexcept {
+  const borrowed_context borrowed;
   const relaxed_capture relaxed;
   static_cast<void>(kind == memory_kind::pinned ? free_pinned(pointer) : KS_GPU(Free)(pointer));
   static_cast<void>(KS_GPU(GetLastError)());
@@ -89,11 +94,13 @@ void copy(void* destination, const void* source, std::size_t bytes, stream on) {
 }
 
 void synchronize(stream on) {
+  const borrowed_context borrowed;
   const relaxed_capture relaxed;
   check(KS_GPU(StreamSynchronize)(native(on)), "waiting for the stream");
 }
 
 bool is_capturing(stream on) {
+  const borrowed_context borrowed;
   auto state = KS_GPU(StreamCaptureStatusNone);
   check(KS_GPU(StreamIsCapturing)(native(on), &state), "asking whether the stream is being captured");
   return state != KS_GPU(StreamCaptureStatusNone);

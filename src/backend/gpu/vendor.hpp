@@ -30,11 +30,30 @@ inline native_stream native(stream on) { return static_cast<native_stream>(on.ha
 /// Throws for a failure, with the status's name. `action` is what was being done, as in "allocating device memory".
 void check(status result, const char* action);
 
+/// For calls that may fail without harm.
+inline bool succeeded(status result) {
+  if (result != KS_GPU(Success)) static_cast<void>(KS_GPU(GetLastError)());
+  return result == KS_GPU(Success);
+}
+
 /// Call after a launch.
 inline void check_launch(const char* action) { check(KS_GPU(GetLastError)(), action); }
 
 /// Of the current device.
 int multiprocessor_count();
+
+/// For calls that any context will do for. It lends a thread that has none one that the process has already, where the
+/// runtime would make one on GPU 0.
+class borrowed_context {
+ public:
+  borrowed_context();
+  ~borrowed_context();
+  borrowed_context(const borrowed_context&) = delete;
+  borrowed_context& operator=(const borrowed_context&) = delete;
+
+ private:
+  bool is_borrowed_ = false;
+};
 
 /// Lets this thread make calls, such as allocation, that a capture in global mode would refuse and be spoiled by.
 class relaxed_capture {

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <deque>
 #include <limits>
 #include <map>
 #include <memory>
@@ -22,16 +23,26 @@ class point_table {
     return expected_.emplace_hint(expected_.end(), ++latest_, std::move(origin))->first;
   }
 
-  /// A point in a graph, which may pass any number of times.
-  std::uint64_t keep(std::shared_ptr<const point> origin) {
+  /// A point in a graph, which may pass any number of times, until `retire`.
+  std::uint64_t keep(std::shared_ptr<const point> origin, int device = 0) {
     const std::lock_guard lock(mutex_);
-    return kept_.emplace(++latest_, std::move(origin)).first->first;
+    return kept_.emplace(++latest_, kept_point{std::move(origin), device}).first->first;
   }
 
-  /// Null for a number that is not known.
-  std::shared_ptr<const point> find(std::uint64_t number) const {
+  /// For a point whose graph is gone. Its last records may still be in the ring, so it is only forgotten once they have
+  /// been read: when a point that was made later arrives through the same ring, or the trace ends.
+  void retire(std::uint64_t number) {
     const std::lock_guard lock(mutex_);
-    if (const auto found = kept_.find(number); found != kept_.end()) return found->second;
+    retired_[kept_.at(number).device].push_back({number, latest_});
+  }
+
+  /// For the ring's reader, in the ring's order. Null for a number that is not known.
+  std::shared_ptr<const point> find(std::uint64_t number) {
+    const std::lock_guard lock(mutex_);
+    if (const auto found = kept_.find(number); found != kept_.end()) {
+      forget(retired_[found->second.device], number);
+      return found->second.origin;
+    }
     const auto found = expected_.find(number);
     return found == expected_.end() ? nullptr : found->second;
   }
@@ -41,11 +52,12 @@ class point_table {
     expected_.erase(number);
   }
 
-  /// Settles all, and returns how many were still expected.
+  /// For the end of a trace. Settles all, and returns how many were still expected.
   std::int64_t abandon_expected() {
     const std::lock_guard lock(mutex_);
     const auto count = static_cast<std::int64_t>(expected_.size());
     expected_.clear();
+    for (auto& [device, points] : retired_) forget(points, std::numeric_limits<std::uint64_t>::max());
     return count;
   }
 
@@ -75,10 +87,27 @@ class point_table {
   std::atomic<bool> graphs_begin_steps = false;
 
  private:
+  struct kept_point {
+    std::shared_ptr<const point> origin;
+    int device;
+  };
+
+  struct retired_point {
+    std::uint64_t number, latest_then;
+  };
+
+  /// Forgets those that were retired before a point was made.
+  void forget(std::deque<retired_point>& points, std::uint64_t newer) {
+    for (; !points.empty() && points.front().latest_then < newer; points.pop_front())
+      kept_.erase(points.front().number);
+  }
+
   mutable std::mutex mutex_;
   std::uint64_t latest_ = 0;
   std::map<std::uint64_t, std::shared_ptr<const point>> expected_;
-  std::unordered_map<std::uint64_t, std::shared_ptr<const point>> kept_;
+  std::unordered_map<std::uint64_t, kept_point> kept_;
+  /// By device.
+  std::map<int, std::deque<retired_point>> retired_;
   std::set<int> graph_devices_;
 };
 

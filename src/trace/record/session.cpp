@@ -2,14 +2,18 @@
 
 #include <cstddef>
 
+#include "backend/contexts.hpp"
 #include "backend/cpu/gather.hpp"
 #include "backend/placement.hpp"
 #include "backend/trace.hpp"
 #include "core/format.hpp"
 #include "core/text.hpp"
+#include "kernelscope/buffer.hpp"
 
 namespace kernelscope::recording {
 namespace {
+
+constexpr const char* needs_primary_context = "graphs are traced only in a GPU's primary context and its green ones";
 
 /// For a count that the host can read.
 std::int64_t rows_now(const row_count& valid, const point& origin) {
@@ -98,6 +102,8 @@ void session::add(std::string_view name, const tensor_view& tensor, stream on, c
   try {
     const gpu::location place = locate(tensor);
     if (place.kind == gpu::memory_kind::pageable) {
+      // Without a stream, the host's trace points would hold up the GPU for tensors that it never saw.
+      if (on.handle() != nullptr) wait_for_pageable(tensor, on);
       add_from_host(origin, tensor, details.valid_rows);
     } else {
       add_from_device(origin, tensor, place, on, details.valid_rows);
@@ -140,8 +146,9 @@ void session::copy_values(const tensor_view& tensor, record& next) {
 
 void session::add_from_device(std::shared_ptr<const point> origin, const tensor_view& tensor, gpu::location where,
                               stream on, const row_count& valid) {
-  const int device = where.kind == gpu::memory_kind::device ? where.device : gpu::current_device();
+  const int device = where.device;
   const device_guard scope(device);
+  if (!gpu::is_of_primary_context(on)) return add_by_copy(std::move(origin), tensor, on, valid);
   ring::job work{.source = collapse(tensor),
                  .bytes = origin->bytes(),
                  .direct_steps = direct_steps_,
@@ -160,13 +167,26 @@ void session::add_from_device(std::shared_ptr<const point> origin, const tensor_
   }
   if (!prepare(device, work.in_graph)) return;
 
-  work.point = work.in_graph ? points_.keep(std::move(origin)) : points_.expect(std::move(origin));
+  work.point = work.in_graph ? points_.keep(std::move(origin), device) : points_.expect(std::move(origin));
   try {
+    if (work.in_graph) gpu::when_graph_is_gone(on, [&points = points_, number = work.point] { points.retire(number); });
     (chosen_.watch ? gpu::enqueue_digest : gpu::enqueue_snapshot)(work, on);
   } catch (const error&) {
     points_.settle(work.point);
     throw;
   }
+}
+
+void session::add_by_copy(std::shared_ptr<const point> origin, const tensor_view& tensor, stream on,
+                          const row_count& valid) {
+  if (gpu::is_capturing(on)) throw std::runtime_error(needs_primary_context);
+  const buffer copy(memory::host, tensor, {}, on);
+  if (memory_of(valid) != gpu::memory_kind::device) return add_from_host(std::move(origin), copy, valid);
+  std::int64_t wide = 0;
+  std::int32_t narrow = 0;
+  gpu::copy(valid.bytes() == 8 ? static_cast<void*>(&wide) : &narrow, valid.address(), valid.bytes(), on);
+  gpu::synchronize(on);
+  add_from_host(std::move(origin), copy, valid.bytes() == 8 ? wide : narrow);
 }
 
 void session::begin_step(stream on) {
@@ -176,6 +196,7 @@ void session::begin_step(stream on) {
     // The null stream cannot be captured, and asking would start the driver in a program that has no use for it.
     if (on.handle() != nullptr && gpu::is_capturing(on)) {
       is_counted = true;
+      if (!gpu::is_of_primary_context(on)) throw std::runtime_error(needs_primary_context);
       points_.graphs_begin_steps = true;
       if (prepare(gpu::current_device(), true)) gpu::enqueue_replayed_step(on);
       return;

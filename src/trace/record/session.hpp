@@ -49,6 +49,8 @@ class session {
   void copy_values(const tensor_view& tensor, record& next);
   void add_from_device(std::shared_ptr<const point> origin, const tensor_view& tensor, gpu::location where, stream on,
                        const row_count& valid);
+  /// For a context of the caller's own making. The ring is known only to the kernels of the primary one.
+  void add_by_copy(std::shared_ptr<const point> origin, const tensor_view& tensor, stream on, const row_count& valid);
   /// Opens the current device's ring if this is its first use. False if the trace has ended.
   bool prepare(int device, bool for_graph);
   void reopen_graph_devices();

@@ -11,7 +11,7 @@ set(KERNELSCOPE_PUBLIC_NAMES
   trace_step tracer why_not_close
   detail::is_tracing detail::level_is_on detail::may_be_tracing detail::print_level detail::print_point
   detail::admit_interruption detail::admit_loss detail::finish_at_exit detail::offer_rank detail::synchronize
-  detail::check_page_path detail::read_copy detail::write_file
+  detail::check_page_path detail::read_copy detail::write_file detail::gpu_holding
   detail::compared_weights detail::counterparts detail::step_checker
   detail::check_subject detail::check_text detail::could_be_rounding detail::why_baseline_does_not_excuse
 )

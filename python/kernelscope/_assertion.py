@@ -115,7 +115,7 @@ def placement(actual: Any, expected: Any, library: str | None, checks: Checks) -
 def attribute_failure(actual: Any, expected: Any, checks: Checks) -> str | None:
     """Devices, layouts and strides are compared only within one library, since each has its own way to name them."""
     library = library_of(actual) if library_of(actual) == library_of(expected) else None
-    if library == "dlpack":
+    if library in ("dlpack", "cuda"):
         return None
     found = [*shape_and_dtype(actual, expected, library, checks), *placement(actual, expected, library, checks)]
     for name, ours, theirs in found:
@@ -152,7 +152,7 @@ def value_failure(actual: Any, expected: Any, checks: Checks) -> str | None:
         arithmetic = _closeness.arithmetic_for(*types, rtol, atol)
         if arithmetic is None:
             return slow_failure(actual, expected, rtol, atol, checks)
-        if x.gpu is None or x.gpu != y.gpu:
+        if (x.gpu is None or x.gpu != y.gpu) and not _closeness.torch_compares_on_gpu(actual, expected):
             atol = _closeness.atol_on_cpu(atol, arithmetic)
     stream = shared_stream(x, y)
     result = _core.compare(x.view, y.view, rtol, atol, checks.equal_nan, arithmetic, stream)

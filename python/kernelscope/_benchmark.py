@@ -7,7 +7,7 @@ from typing import Literal
 
 from . import _core
 from ._borrow import current_stream
-from ._borrowed import dtype_name
+from ._borrowed import dtype_name, no_gpu_reason
 from ._printed import Printed
 
 
@@ -41,6 +41,18 @@ def awaiting_jax(call: Callable[[], object]) -> Callable[[], object]:
     return lambda: jax.block_until_ready(call())
 
 
+def awaiting_gpu(call: Callable[[], object]) -> Callable[[], object]:
+    """Where the library cannot use the GPU, it would time only the launches of PyTorch and CuPy."""
+    torch, cupy = sys.modules.get("torch"), sys.modules.get("cupy")
+    if not no_gpu_reason():
+        return call
+    if torch and torch.cuda.is_initialized():
+        return lambda: (call(), torch.cuda.synchronize())
+    if cupy and cupy.cuda.is_available():
+        return lambda: (call(), cupy.cuda.Device().synchronize())
+    return call
+
+
 def benchmark(
     call: Callable[[], object],
     *,
@@ -63,5 +75,7 @@ def benchmark(
     cold = None if cache is None else cache == "cold"
     where = -1 if device == "cpu" else device
     stream = 0 if device == "cpu" else current_stream()
+    if device is None:
+        call = awaiting_gpu(call)
     work = (flops, bytes, dtype_name(dtype))
     return Timing(**_core.benchmark(awaiting_jax(call), *work, cold, where, uncertainty, max_seconds, stream))

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import Any
 
 from . import _core, _from_dlpack
-from ._borrowed import Borrowed
+from ._borrowed import Borrowed, no_gpu_reason
 
 TENSOR_CLASSES = {"torch": "Tensor", "numpy": "ndarray", "cupy": "ndarray", "jax": "Array"}
 
@@ -15,7 +15,9 @@ def library_of(value: object) -> str | None:
     for library, name in TENSOR_CLASSES.items():
         if isinstance(value, getattr(sys.modules.get(library), name, ())):
             return library
-    return "dlpack" if hasattr(value, "__dlpack__") else None
+    if hasattr(value, "__dlpack__"):
+        return "dlpack"
+    return "cuda" if hasattr(value, "__cuda_array_interface__") else None
 
 
 def jax_exports(array: Any) -> bool:
@@ -23,8 +25,9 @@ def jax_exports(array: Any) -> bool:
     if isinstance(array, sys.modules["jax"].core.Tracer):
         raise _core.Error("view: a JAX tracer has no values; call this outside jit, or through jax.debug.callback")
     devices = array.devices()
-    on_one_device = len(devices) == 1 and next(iter(devices)).platform in ("cpu", "gpu")
-    return on_one_device and not array.dtype.name.startswith(("int2", "uint2", "int4", "uint4", "float6_"))
+    platform = next(iter(devices)).platform
+    is_readable = len(devices) == 1 and (platform == "cpu" or (platform == "gpu" and not no_gpu_reason()))
+    return is_readable and not array.dtype.name.startswith(("int2", "uint2", "int4", "uint4", "float6_"))
 
 
 @functools.cache
@@ -40,6 +43,10 @@ def borrow(tensor: object) -> Borrowed:
         return torch_borrower()(tensor)
     if library == "dlpack" or (library == "jax" and jax_exports(tensor)):
         return _from_dlpack.borrow(tensor)
+    if library == "cuda":
+        from . import _from_cuda_interface
+
+        return _from_cuda_interface.borrow(tensor)
     from . import _from_arrays
 
     return _from_arrays.borrow_cupy(tensor) if library == "cupy" else _from_arrays.borrow_numpy(tensor)

@@ -1,5 +1,6 @@
 """A view of another library's tensor, made from the address and strides that the library reports."""
 
+import functools
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -16,6 +17,12 @@ class Borrowed(NamedTuple):
     gpu: int | None
     # The stream that orders work on the memory. None if the values are complete and the owner's streams are unknown.
     stream: int | None
+
+
+@functools.cache
+def no_gpu_reason() -> str:
+    """Why tensors on a GPU must be copied to the host, such as a build without GPU support. Empty if they need not."""
+    return _core.no_device_reason()
 
 
 def dtype_name(dtype: object) -> str:

@@ -126,5 +126,7 @@ class KernelWatch(TorchFunctionMode):
             return tensor
         if borrowed.gpu is not None:
             _core.synchronize(borrowed.gpu, borrowed.stream or 0)
+        elif tensor.is_cuda:  # This build of kernelscope sees only a copy.
+            return tensor
         placed = self.guard(borrowed.view, keeps_values)
         return tensor if placed is None else tensor_at(placed)

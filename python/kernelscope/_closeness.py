@@ -32,6 +32,11 @@ def arithmetic_for(actual: str, expected: str, rtol: float, atol: float) -> str 
     return actual if actual == expected else common
 
 
+def torch_compares_on_gpu(actual: Any, expected: Any) -> bool:
+    """Its verdict there holds for the copies too, where a build without GPU support makes some."""
+    return library_of(actual) == library_of(expected) == "torch" and actual.is_cuda and actual.device == expected.device
+
+
 def atol_on_cpu(atol: float, arithmetic: str) -> float:
     """On the CPU, PyTorch rounds `atol` to a 16-bit type before it adds it. On a GPU it does not."""
     if arithmetic not in ("f16", "bf16"):
@@ -65,6 +70,8 @@ def as_numpy(tensor: Any) -> Any:
 
             return tensor.view(sys.modules["torch"].uint16).numpy().view(ml_dtypes.bfloat16)
         return tensor.numpy()
+    if library == "cuda":
+        raise TypeError(f"these dtypes are compared on the host; copy the {type(tensor).__name__} there")
     return tensor.get() if library == "cupy" else np.from_dlpack(tensor) if library == "dlpack" else np.asarray(tensor)
 
 

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from . import _core
-from ._borrowed import Borrowed, row_major_strides, view_of
+from ._borrowed import Borrowed, no_gpu_reason, row_major_strides, view_of
 
 
 def in_whole_elements(array: Any) -> Any:
@@ -38,6 +38,8 @@ def borrow_numpy(values: Any) -> Borrowed:
 
 
 def borrow_cupy(array: Any) -> Borrowed:
+    if no_gpu_reason():
+        return borrow_numpy(array.get())
     array = in_whole_elements(array)
     gpu = array.device.id
     view = view_of(array.data.ptr, array.dtype.name, array.shape, element_strides(array), gpu)

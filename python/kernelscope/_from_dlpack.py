@@ -3,10 +3,11 @@
 from typing import Any
 
 from . import _core
-from ._borrowed import Borrowed, row_major_strides, view_of, view_of_pairs
+from ._borrowed import Borrowed, no_gpu_reason, row_major_strides, view_of, view_of_pairs
 
 # DLDeviceType: the CPU and pinned memory; CUDA, ROCm and managed memory.
-HOST_DEVICES = {1, 3, 11}
+CPU = 1
+HOST_DEVICES = {CPU, 3, 11}
 ROCM = 10
 GPU_DEVICES = {2, ROCM, 13}
 
@@ -25,8 +26,18 @@ FIXED_TYPES = {
 }
 
 
+def export_host_copy(tensor: Any) -> object:
+    try:
+        return tensor.__dlpack__(max_version=(1, 1), dl_device=(CPU, 0), copy=True)
+    except (TypeError, BufferError, NotImplementedError) as error:
+        refusal = f"view: {no_gpu_reason()}, and this {type(tensor).__name__} offers no copy; copy it to the host"
+        raise _core.Error(refusal) from error
+
+
 def export(tensor: Any) -> object:
     device_type = tensor.__dlpack_device__()[0]
+    if device_type in GPU_DEVICES and no_gpu_reason():
+        return export_host_copy(tensor)
     # The producer makes the null stream wait for the values. The protocol numbers it 1 on CUDA and 0 on ROCm.
     stream = None if device_type not in GPU_DEVICES else 0 if device_type == ROCM else 1
     try:

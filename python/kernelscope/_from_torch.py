@@ -4,7 +4,7 @@ from typing import Any
 
 import torch
 
-from ._borrowed import Borrowed, dtype_name, view_of, view_of_pairs
+from ._borrowed import Borrowed, dtype_name, no_gpu_reason, view_of, view_of_pairs
 from ._core import Error
 from ._dtensors import is_distributed
 
@@ -53,8 +53,22 @@ def address_of(tensor: Any) -> int:
     return address
 
 
+def host_copy(tensor: Any) -> Any:
+    address_of(tensor)  # PyTorch itself would read freed storage.
+    if torch.cuda.is_current_stream_capturing():
+        raise Error(f"view: {no_gpu_reason()}, and a tensor cannot be copied to the host while a graph is captured")
+    if dtype_name(tensor.dtype) != "float4_e2m1fn_x2":
+        return tensor.cpu()
+    # The strides say which axis the pairs extend, so they must stay as they are.
+    span = 1 + sum((length - 1) * stride for length, stride in zip(tensor.shape, tensor.stride(), strict=True))
+    memory = tensor.view(torch.uint8).as_strided((span if tensor.numel() else 0,), (1,)).cpu()
+    return memory.as_strided(tensor.shape, tensor.stride()).view(tensor.dtype)
+
+
 def borrow(tensor: Any) -> Borrowed:
     tensor = dense(tensor)
+    if tensor.is_cuda and no_gpu_reason():
+        tensor = host_copy(tensor)
     gpu = tensor.get_device() if tensor.is_cuda else None
     dtype = dtype_name(tensor.dtype)
     if dtype == "float4_e2m1fn_x2":

@@ -53,16 +53,26 @@ def namesakes(reference: torch.nn.Module, run: torch.nn.Module) -> tuple[Weights
     return ours, theirs
 
 
+class HeldWeights(_core.ComparedWeights):
+    """Keeps alive what its views point into, which is a copy where the library cannot read a GPU."""
+
+    owners: list[object]
+
+
 def compare(reference: Weights, run: Weights | str, precision: object) -> _core.ComparedWeights:
+    owners: list[object] = []
+
     def views(weights: Weights) -> list[tuple[str, _core.View]]:
-        return [(name, borrow(weight).view) for name, weight in weights.items()]
+        borrowed = {name: borrow(weight) for name, weight in weights.items()}
+        owners.extend(borrowed.values())
+        return [(name, each.view) for name, each in borrowed.items()]
 
     for device in {each.device for each in (*reference.values(), *(() if isinstance(run, str) else run.values()))}:
         if device.type == "cuda":
             torch.cuda.synchronize(device)
-    return _core.ComparedWeights(
-        views(reference), run if isinstance(run, str) else views(run), declared_rules(precision)
-    )
+    compared = HeldWeights(views(reference), run if isinstance(run, str) else views(run), declared_rules(precision))
+    compared.owners = owners
+    return compared
 
 
 def declared_rules(precision: object) -> list[str]:

@@ -84,12 +84,20 @@ void synchronize(int device_index, std::uintptr_t on) {
   detail::synchronize(device_index, stream_at(on));
 }
 
+std::optional<int> gpu_holding(std::uintptr_t address) {
+  const int index = detail::gpu_holding(reinterpret_cast<const void*>(address));
+  if (index < 0) return std::nullopt;
+  return index;
+}
+
 }  // namespace
 
 void bind_machine(nb::module_& module) {
   module.def("devices", machine_fields);
   module.def("benchmark", time_calls);
   module.def("synchronize", synchronize);
+  module.def("gpu_holding", gpu_holding);
+  module.def("no_device_reason", no_device_reason);
 }
 
 }  // namespace kernelscope::python

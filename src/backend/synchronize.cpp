@@ -10,4 +10,9 @@ void synchronize(int device_index, stream on) {
   gpu::synchronize(on);
 }
 
+int gpu_holding(const void* address) {
+  const gpu::location where = gpu::locate(address);
+  return where.kind == gpu::memory_kind::pageable ? -1 : where.device;
+}
+
 }  // namespace kernelscope::detail

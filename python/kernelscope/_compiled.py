@@ -16,6 +16,10 @@ from ._graph_capture import run_while_compiling
 from ._record import Lineage, record_now
 from ._servers import is_warming_up
 
+# NVIDIA's containers have a release's alpha, which sorts before the release.
+if torch.__version__ < "2.4.dev0":
+    raise ImportError(f"kernelscope needs PyTorch 2.4 or later to trace or replay a model; this is {torch.__version__}")
+
 # Every trace point claims to write this tensor. That keeps the compiler from dropping or reordering them.
 # With an element, it would make Inductor build a C++ kernel to write it back. This module may be imported under any
 # mode, such as one that makes fake tensors.

@@ -17,6 +17,8 @@ is_fx_tracing = getattr(torch.fx._symbolic_trace, "is_fx_symbolic_tracing", torc
 def run_while_compiling(function: Function) -> Function:
     """All that torch.compiler.assume_constant_result does, apart from importing the compiler, which takes seconds."""
     function._dynamo_marked_constant = True  # type: ignore[attr-defined]
+    # Older compilers keep the result in a global with the name of the code, which would replace the function.
+    function.__code__ = function.__code__.replace(co_name=f"{function.__name__}_result")
     return function
 
 

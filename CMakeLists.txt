@@ -2,7 +2,7 @@ cmake_minimum_required(VERSION 3.22)
 project(kernelscope VERSION 0.1.0 LANGUAGES CXX
         DESCRIPTION "Write, see, check, time and trace GPU kernels")
 
-set(KERNELSCOPE_GPU auto CACHE STRING "GPU backend: auto (CUDA if nvcc is found), cuda, hip or none")
+set(KERNELSCOPE_GPU auto CACHE STRING "GPU backend: auto (CUDA if a suitable nvcc is found), cuda, hip or none")
 set(KERNELSCOPE_SANITIZE "" CACHE STRING "Sanitizers for host code, as for -fsanitize=")
 option(KERNELSCOPE_TESTS "Build the tests" OFF)
 option(KERNELSCOPE_EXAMPLES "Build the examples" ${PROJECT_IS_TOP_LEVEL})
@@ -10,6 +10,13 @@ option(KERNELSCOPE_BENCHMARKS "Build the benchmarks" OFF)
 option(KERNELSCOPE_ALL_ARCHITECTURES "Build for every NVIDIA architecture from sm_75 on, as for a release" OFF)
 option(KERNELSCOPE_UNITY "Compile the files of a folder together: faster from scratch, slower after one edit" OFF)
 option(KERNELSCOPE_WERROR "Treat warnings as errors" OFF)
+
+set(oldest_GNU 11)
+set(oldest_Clang 16)
+if(CMAKE_CXX_COMPILER_VERSION VERSION_LESS "${oldest_${CMAKE_CXX_COMPILER_ID}}")
+  message(FATAL_ERROR "kernelscope needs g++ ${oldest_GNU} or clang ${oldest_Clang}, or later, but ${CMAKE_CXX_COMPILER} "
+                      "is version ${CMAKE_CXX_COMPILER_VERSION}. Name another in CXX, or install a wheel.")
+endif()
 
 if(PROJECT_IS_TOP_LEVEL)
   if(NOT CMAKE_BUILD_TYPE)

@@ -1,39 +1,86 @@
 # Settles KERNELSCOPE_BACKEND (cuda, hip or none), and the runtime to link as the target kernelscope_gpu_runtime.
 
-set(KERNELSCOPE_BACKEND ${KERNELSCOPE_GPU})
-if(KERNELSCOPE_BACKEND STREQUAL "auto")
-  include(CheckLanguage)
-  check_language(CUDA)
+include(CheckLanguage)
+
+# Sets `result` to why this machine's nvcc will not do. It is empty if nvcc will, or if there is none.
+function(kernelscope_find_nvcc_problem result)
+  set(${result} "" PARENT_SCOPE)
+  find_program(nvcc nvcc NO_CACHE)
   if(CMAKE_CUDA_COMPILER)
+    set(nvcc ${CMAKE_CUDA_COMPILER})
+  endif()
+  if(NOT nvcc)
+    return()
+  endif()
+  execute_process(COMMAND ${nvcc} --version OUTPUT_VARIABLE about ERROR_QUIET)
+  if(about MATCHES "release ([0-9.]+)" AND CMAKE_MATCH_1 VERSION_LESS 12)
+    set(${result} "${nvcc} is CUDA ${CMAKE_MATCH_1}; 12 or later is needed. Name another in CUDACXX, for a new build folder"
+        PARENT_SCOPE)
+  elseif(NOT CMAKE_CUDA_COMPILER)
+    set(${result} "${nvcc} cannot build a test program. If it refuses this g++, name an older one in CUDAHOSTCXX"
+        PARENT_SCOPE)
+  endif()
+endfunction()
+
+# Sets `result` to the architectures that nvcc can build for, as numbers in rising order.
+function(kernelscope_list_architectures nvcc result)
+  execute_process(COMMAND ${nvcc} --list-gpu-arch OUTPUT_VARIABLE known ERROR_QUIET)
+  string(REGEX MATCHALL "[0-9]+" known "${known}")
+  list(SORT known COMPARE NATURAL)
+  set(${result} ${known} PARENT_SCOPE)
+endfunction()
+
+# Each architecture compiles every kernel again. By default there is machine code for the cards in this machine. With no
+# card, or one that nvcc does not know, there is Hopper's, and PTX for all others, which the driver compiles at first use.
+function(kernelscope_default_architectures result)
+  set(${result} 75-virtual 90-real PARENT_SCOPE)
+  execute_process(COMMAND nvidia-smi --query-gpu=compute_cap --format=csv,noheader
+                  OUTPUT_VARIABLE cards RESULT_VARIABLE failed ERROR_QUIET)
+  string(REGEX MATCHALL "[0-9]+\\.[0-9]" cards "${cards}")
+  list(REMOVE_DUPLICATES cards)
+  string(REPLACE "." "" cards "${cards}")
+  kernelscope_list_architectures("${CMAKE_CUDA_COMPILER}" known)
+  set(unknown ${cards})
+  list(REMOVE_ITEM unknown ${known})
+  if(NOT failed AND cards AND NOT unknown)
+    set(${result} ${cards} PARENT_SCOPE)
+  endif()
+endfunction()
+
+set(KERNELSCOPE_BACKEND ${KERNELSCOPE_GPU})
+if(KERNELSCOPE_GPU MATCHES "^(auto|cuda)$")
+  check_language(CUDA)
+  kernelscope_find_nvcc_problem(problem)
+  if(CMAKE_CUDA_COMPILER AND NOT problem)
     set(KERNELSCOPE_BACKEND cuda)
   else()
     set(KERNELSCOPE_BACKEND none)
+    if(NOT CMAKE_CUDA_COMPILER)
+      # So that the next run looks again.
+      unset(CMAKE_CUDA_COMPILER CACHE)
+    endif()
+    if(KERNELSCOPE_GPU STREQUAL "cuda" AND problem)
+      message(FATAL_ERROR "KERNELSCOPE_GPU is cuda, but ${problem}.")
+    elseif(KERNELSCOPE_GPU STREQUAL "cuda")
+      message(FATAL_ERROR "KERNELSCOPE_GPU is cuda, but no nvcc was found. Put it on the PATH, or name it in CUDACXX.")
+    elseif(problem)
+      message(WARNING "kernelscope is built without GPU support: ${problem}.")
+    endif()
   endif()
 endif()
 
 add_library(kernelscope_gpu_runtime INTERFACE)
 if(KERNELSCOPE_BACKEND STREQUAL "cuda")
-  # Each architecture compiles every kernel again. By default there is machine code for the cards in this machine, or
-  # else for Hopper, and PTX for all others, which the driver compiles at first use.
   if(NOT DEFINED CMAKE_CUDA_ARCHITECTURES AND NOT DEFINED ENV{CUDAARCHS})
-    execute_process(COMMAND nvidia-smi --query-gpu=compute_cap --format=csv,noheader
-                    OUTPUT_VARIABLE cards RESULT_VARIABLE failed ERROR_QUIET)
-    string(REGEX MATCHALL "[0-9]+\\.[0-9]" cards "${cards}")
-    list(REMOVE_DUPLICATES cards)
-    string(REPLACE "." "" cards "${cards}")
-    if(failed OR NOT cards)
-      set(cards 75-virtual 90-real)
-    endif()
+    kernelscope_default_architectures(cards)
     set(CMAKE_CUDA_ARCHITECTURES "${cards}" CACHE STRING "CUDA architectures")
   endif()
   enable_language(CUDA)
   find_package(CUDAToolkit 12 REQUIRED)
   if(KERNELSCOPE_ALL_ARCHITECTURES)
     # Code for a major version runs on its minor ones, and the last one's PTX on cards yet to come. 89 adds fp8.
-    execute_process(COMMAND ${CMAKE_CUDA_COMPILER} --list-gpu-arch OUTPUT_VARIABLE known COMMAND_ERROR_IS_FATAL ANY)
-    string(REGEX MATCHALL "[0-9]+" known "${known}")
+    kernelscope_list_architectures(${CMAKE_CUDA_COMPILER} known)
     list(FILTER known INCLUDE REGEX "^(75|80|89|90|1[0-9]0)$")
-    list(SORT known COMPARE NATURAL)
     list(POP_BACK known newest)
     list(TRANSFORM known APPEND -real)
     set(CMAKE_CUDA_ARCHITECTURES ${known} ${newest})

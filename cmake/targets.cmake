@@ -1,11 +1,18 @@
 # What all of the project's own targets share.
 
+# Behind a precompiled header, or in joined files, g++ 12 finds overruns inside std::string and std::vector.
+function(kernelscope_ignore_false_overruns target)
+  target_compile_options(${target} PRIVATE
+    "$<$<COMPILE_LANG_AND_ID:CXX,GNU>:-Wno-array-bounds;-Wno-stringop-overread;-Wno-stringop-overflow>")
+endfunction()
+
 # Compiles a target's .cpp files of one folder as one, which parses and instantiates their headers once. So a name in an
-# anonymous namespace must be unique in its folder. A file that defines a macro stays alone. .ci/lint groups likewise.
+# anonymous namespace must be unique in its folder. A file that defines a macro stays alone.
 function(kernelscope_group_by_folder target)
   set_target_properties(${target} PROPERTIES UNITY_BUILD ON UNITY_BUILD_MODE GROUP)
   # g++ takes an included .cpp file for a header, where a type from an anonymous namespace would be a mistake.
   target_compile_options(${target} PRIVATE $<$<COMPILE_LANG_AND_ID:CXX,GNU>:-Wno-subobject-linkage>)
+  kernelscope_ignore_false_overruns(${target})
   get_target_property(sources ${target} SOURCES)
   list(FILTER sources INCLUDE REGEX "\\.cpp$")
   foreach(source IN LISTS sources)
@@ -53,9 +60,7 @@ function(kernelscope_precompile target)
   if(CMAKE_CXX_COMPILER_LAUNCHER OR KERNELSCOPE_BACKEND STREQUAL "hip")
     return()
   endif()
-  # Behind a precompiled header, g++ 12 finds overruns in std::string's own move.
-  target_compile_options(${target} PRIVATE
-    "$<$<COMPILE_LANG_AND_ID:CXX,GNU>:-Wno-array-bounds;-Wno-stringop-overread;-Wno-stringop-overflow>")
+  kernelscope_ignore_false_overruns(${target})
   foreach(header IN LISTS ARGN)
     target_precompile_headers(${target} PRIVATE "$<$<COMPILE_LANGUAGE:CXX>:<${header}$<ANGLE-R>>")
   endforeach()

@@ -4,7 +4,8 @@
 // HWY_TARGET_INCLUDE, includes <hwy/foreach_target.h>, and calls KS_SIMD(function)(...) under `#if HWY_ONCE`.
 
 // Each target compiles the file again. The two below AVX2 serve few machines, which get the portable target.
-#define HWY_DISABLED_TARGETS (HWY_SSSE3 | HWY_SSE4 | HWY_AVX3_DL)
+// Lower bits stand for the targets above AVX-512, which later versions of Highway keep adding.
+#define HWY_DISABLED_TARGETS (HWY_SSSE3 | HWY_SSE4 | (HWY_AVX3 - 1))
 #if !defined(__x86_64__)
 #define HWY_COMPILE_ONLY_STATIC
 #endif

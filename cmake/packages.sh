@@ -4,6 +4,10 @@
 build_packages=(g++ cmake ninja-build libhwy-dev libfmt-dev libcli11-dev nlohmann-json3-dev zlib1g-dev)
 test_packages=(make libgtest-dev python3-dev python3-venv clang pkg-config git openmpi-bin libopenmpi-dev)
 
+# Compiling all of PyTorch to bytecode would take a minute, so pip leaves that to the first import, which must keep it.
+unset PYTHONDONTWRITEBYTECODE
+export PYTHONPYCACHEPREFIX=$PWD/build-bytecode
+
 # Without dpkg there is nothing to ask, and CMake names what is missing.
 need_packages() {
   command -v dpkg-query >/dev/null || return 0
@@ -28,6 +32,14 @@ need_python() {
   local installed=.venv/installed-${1//\//-}
   cmp -s "$1" "$installed" && return 0
   echo "Installing the Python packages of $1 into .venv"
-  python -m pip install --quiet --no-compile -r "$1"
+  python -m pip install --quiet --no-compile -r "$1" || return
   cp "$1" "$installed"
 }
+
+# Installs from conda-forge: need_conda FOLDER PACKAGE...
+need_conda() {
+  [[ -d $1/conda-meta ]] || micromamba create -qy -p "$PWD/$1" --override-channels -c conda-forge "${@:2}"
+}
+
+# need_llama NAME BUILD_NUMBER
+need_llama() { need_conda "build-llama/$1" "llama.cpp=$2=cpu*"; }

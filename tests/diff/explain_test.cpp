@@ -47,7 +47,7 @@ TEST(explain, tells_poison_from_nan) {
   EXPECT_EQ(ks::explain(ks::view(x), ks::view(y)).pattern, "nonfinite");
 }
 
-TEST(explain, sees_the_whole_of_a_large_tensor) {
+TEST(explain, sees_the_whole_of_a_large_tensor_unsanitized) {
   // Zero strides repeat one matrix, so only the last of 2 x 2100 rows needs memory of its own.
   constexpr int rows = 2100, columns = 4096;
   const std::vector<float> x = waves(columns);

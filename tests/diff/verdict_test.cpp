@@ -121,7 +121,7 @@ TEST_F(verdict, nothing_excuses_zeros_or_a_nan) {
   });
 }
 
-TEST_F(verdict, a_larger_error_never_turns_a_fault_into_a_pass) {
+TEST_F(verdict, a_larger_error_never_turns_a_fault_into_a_pass_unsanitized) {
   for_tables([](table& run) {
     const int at = run.anywhere();
     const statistic which = std::array{typical_row, worst_row, column_gain, peak, gain, zeroed}[run.between(0, 5)];

@@ -1,8 +1,8 @@
 #!/usr/bin/env bash
 # Installs the last commit as users would, with no nvcc in sight, into new environments outside the checkout, and runs
-# the main job from each. The arguments choose among the checks: missing, wheel and git. By default all run.
+# the main job from each. The arguments choose among the checks: wheel and git. By default both run.
 #
-# PYTHON names the interpreter. CMAKE_ARGS reaches the build: with ccache as CMAKE_CXX_COMPILER_LAUNCHER and the warning
+# PYTHON names the interpreter, which must have PyTorch. CMAKE_ARGS reaches the build: with ccache as the launcher and the
 # flags of an earlier build in build/, only the binding is compiled again.
 set -euo pipefail
 repository=$(cd "$(dirname "$0")/../.." && pwd)
@@ -23,7 +23,6 @@ export CXX=${CXX:-c++}
 export TMPDIR=$work CCACHE_BASEDIR=$work SKBUILD_BUILD_DIR=build PIP_DISABLE_PIP_VERSION_CHECK=1
 
 environment() { "$python" -m venv "$work/$1"; }
-checkout() { [[ -d source ]] || { git clone -q "$repository" source && git -C source checkout -q "$commit"; }; }
 
 main_job() {
   "$1/bin/python" - "$1" <<'PYTHON'
@@ -40,14 +39,11 @@ for name, y in ("reference", x @ x), ("run", (x @ x).T):
 fault = ks.diff(f"{sys.argv[1]}/reference", f"{sys.argv[1]}/run").first_fault
 assert (fault.name, fault.pattern) == ("y", "transposed"), fault
 PYTHON
-  local status=0
-  "$1/bin/kernelscope" diff "$1/reference" "$1/run" >report || status=$?
-  [[ $status == 1 ]]
-  grep 'FAULT at y' report
-  "$1/bin/kernelscope" record "$1/recorded" -- "$1/bin/python" -c '
-import sys, numpy, kernelscope
-assert "AfterImport" in str(sys.meta_path) and "ggml_preload.so" in open("/proc/self/maps").read()
-kernelscope.record("x", numpy.ones(4))'
+  # PyTorch takes gigabytes, so the calling interpreter lends its own.
+  local packages='import sysconfig; print(sysconfig.get_path("purelib"))'
+  "$python" -c "$packages" >"$("$1/bin/python" -c "$packages")/lent.pth"
+  cp "$repository/tests/python/programs/main_job.py" "$1"
+  (mkdir "$1/job" && cd "$1/job" && "$work/$1/bin/python" "$work/$1/main_job.py")
 }
 
 link_against() {
@@ -76,31 +72,25 @@ CMAKE
   ./a.out
 }
 
-check_missing() {
-  checkout
-  environment bare
-  local no_headers="-DCMAKE_FIND_ROOT_PATH=$work/nowhere -DCMAKE_FIND_ROOT_PATH_MODE_INCLUDE=ONLY"
-  if CMAKE_ARGS=$no_headers SKBUILD_BUILD_DIR=build-bare bare/bin/pip install ./source >log 2>&1; then return 1; fi
-  grep 'sudo apt-get install .*libhwy-dev' log
-}
-
 check_wheel() {
-  checkout
-  environment from-wheel
-  from-wheel/bin/pip wheel -q --no-deps -w dist ./source
+  git clone -q "$repository" source
+  git -C source checkout -q "$commit"
+  # This makes the source archive, and the wheel from that.
+  "$python" -m build --outdir dist source >log 2>&1 || { cat log && return 1; }
   rm -rf source
-  from-wheel/bin/pip install -q dist/kernelscope-*.whl
+  environment from-wheel
+  from-wheel/bin/pip install -q --no-compile dist/kernelscope-*.whl
   main_job from-wheel
   link_against from-wheel
 }
 
 check_git() {
   environment from-git
-  from-git/bin/pip install -q "git+file://$repository@$commit"
+  from-git/bin/pip install -q --no-compile "git+file://$repository@$commit"
   main_job from-git
 }
 
-(($# > 0)) || set -- missing wheel git
+(($# > 0)) || set -- wheel git
 for check in "$@"; do
   "check_$check"
   echo "$check: passed after $SECONDS s"

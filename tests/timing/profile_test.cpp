@@ -127,7 +127,7 @@ TEST_F(profile, threads_add_up_while_another_collects) {
   EXPECT_EQ(outline(), "request:12000 .decode:12000");
 }
 
-TEST_F(profile, memory_stays_bounded_over_ten_million_scopes) {
+TEST_F(profile, memory_stays_bounded_over_ten_million_scopes_unsanitized) {
   const auto heap_bytes = [] { return mallinfo2().uordblks + mallinfo2().hblkhd; };
   const std::size_t before = heap_bytes();
   for (int i = 0; i < 10'000'000; ++i) {

@@ -27,26 +27,26 @@ struct chunk : elementwise_ops::group_shape<FromBits, ToBits> {
 };
 
 /// Every thread of the block must call it.
-template <class Word, class Source>
-__device__ __forceinline__ void copy_by_block(Word* destination, const Source& source) {
-  constexpr int count = sizeof(Source) / sizeof(Word);
+template <std::size_t Bytes, class Word>
+__device__ __forceinline__ void copy_by_block(Word* destination, const void* source) {
+  constexpr int count = Bytes / sizeof(Word);
 #pragma unroll
   for (int first = 0; first < count; first += block_threads) {
     const int i = first + static_cast<int>(threadIdx.x);
-    if (i < count) destination[i] = reinterpret_cast<const Word*>(&source)[i];
+    if (i < count) destination[i] = static_cast<const Word*>(source)[i];
   }
 }
 
 /// A table goes to shared memory, where the lanes of a warp can each read their own entry at once.
 template <class Conversion>
-__device__ __forceinline__ const Conversion& within_reach(const Conversion& given) {
+__device__ __forceinline__ const Conversion& within_reach(const Conversion* given) {
   if constexpr (Conversion::is_table) {
     __shared__ __align__(8) std::uint32_t storage[sizeof(Conversion) / 4];
-    copy_by_block(storage, given);
+    copy_by_block<sizeof(Conversion)>(storage, given);
     __syncthreads();
     return reinterpret_cast<const Conversion&>(storage);
   } else {
-    return given;
+    return *given;
   }
 }
 
@@ -60,7 +60,7 @@ __global__ void __launch_bounds__(block_threads)
 #pragma unroll
   for (int i = 0; i < Chunk::groups_per_thread; ++i) loaded[i] = source[i * block_threads + threadIdx.x];
 
-  const auto& convert = within_reach(given);
+  const auto& convert = within_reach(&given);
   const auto convert_into = [&](typename Chunk::output* groups) {
 #pragma unroll
     for (int i = 0; i < Chunk::groups_per_thread; ++i) groups[i * block_threads + threadIdx.x] = convert(loaded[i]);
@@ -69,7 +69,7 @@ __global__ void __launch_bounds__(block_threads)
     __shared__ __align__(widest_access) typename Chunk::output staged[Chunk::groups];
     convert_into(staged);
     __syncthreads();
-    copy_by_block(reinterpret_cast<uint4*>(destination), staged);
+    copy_by_block<sizeof staged>(reinterpret_cast<uint4*>(destination), staged);
   } else {
     convert_into(destination);
   }

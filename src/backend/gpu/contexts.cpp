@@ -6,7 +6,6 @@
 #include <vector>
 
 #include "backend/device_query.hpp"
-#include "backend/events.hpp"
 #include "backend/gpu.hpp"
 #include "backend/gpu/driver.hpp"
 #include "backend/gpu/vendor.hpp"
@@ -25,6 +24,14 @@ bool addresses_pageable_memory(int device) {
   return succeeded(KS_GPU(DeviceGetAttribute)(&can, attribute, device)) && can != 0;
 }
 
+/// A stream that has failed writes no more, and host tensors must stay readable after a fault on the GPU.
+void wait_unless_captured(stream on) {
+  const relaxed_capture relaxed;
+  auto state = KS_GPU(StreamCaptureStatusNone);
+  if (!succeeded(KS_GPU(StreamIsCapturing)(native(on), &state)) || state != KS_GPU(StreamCaptureStatusNone)) return;
+  succeeded(KS_GPU(StreamSynchronize)(native(on)));
+}
+
 }  // namespace
 
 #if defined(KS_BACKEND_HIP)
@@ -41,7 +48,7 @@ bool is_of_primary_context(stream /*on*/) { return true; }
 
 void wait_if_pageable_is_shared(stream on) {
   int device = 0;
-  if (succeeded(hipGetDevice(&device)) && addresses_pageable_memory(device) && !touches_capture(on)) synchronize(on);
+  if (succeeded(hipGetDevice(&device)) && addresses_pageable_memory(device)) wait_unless_captured(on);
 }
 
 // Its documentation does not promise that an executable keeps its graph's user objects.
@@ -137,7 +144,7 @@ void wait_if_pageable_is_shared(stream on) {
   if (cuda == nullptr || (cuda->current() == nullptr && on.handle() == nullptr)) return;
   const borrowed_context borrowed;
   const int device = cuda->device_of(cuda->current());
-  if (device >= 0 && addresses_pageable_memory(device) && !touches_capture(on)) synchronize(on);
+  if (device >= 0 && addresses_pageable_memory(device)) wait_unless_captured(on);
 }
 
 void when_graph_is_gone(stream on, const std::function<void()>& call) {

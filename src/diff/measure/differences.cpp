@@ -13,7 +13,7 @@ namespace kernelscope::diagnose {
 namespace {
 
 constexpr std::int64_t batch = 1024;
-constexpr std::int64_t scan_elements = 1 << 22;
+constexpr std::int64_t scan_elements = 1 << 19;
 
 bool is_long_integer(dtype type) { return type == dtype::i64 || type == dtype::u64; }
 

@@ -3,9 +3,11 @@
 
 #include <algorithm>
 #include <cmath>
+#include <numeric>
 #include <span>
 
 #include "diff/measure/closer_look.hpp"
+#include "diff/measure/rough_rows.hpp"
 #include "diff/measure/scores.hpp"
 
 namespace kernelscope::diagnose {
@@ -28,10 +30,21 @@ std::vector<double> token_errors(const tensor_pair& pair, const token_set& all, 
   const pair_values values = read_valid(pair);
   const exclusion units = all.within(values.run.view.shape());
   if (units.units.size() != all.members.size()) return {};
+  using token_part = std::pair<std::size_t, double>;
+  const auto add_row = [&](std::int64_t flat, std::span<const float> rest, std::vector<token_part>& parts) {
+    while (!rest.empty()) {
+      const std::int64_t length = std::min(std::ssize(rest), units.unit_size - flat % units.unit_size);
+      const double squares = std::transform_reduce(rest.begin(), rest.begin() + length, 0.0, std::plus(),
+                                                   [](double error) { return error * error; });
+      parts.emplace_back(units.unit_of(flat) % all.members.size(), squares);
+      flat += length;
+      rest = rest.subspan(length);
+    }
+    return true;
+  };
   std::vector<double> errors(all.members.size());
-  visit_rough_rows(
-      operands(values.reference.view, values.run.view, excluded), least,
-      [&](std::int64_t flat, double error) { errors[units.unit_of(flat) % std::ssize(errors)] += error * error; });
+  const operands both(values.reference.view, values.run.view, excluded);
+  for (const auto& [token, squares] : search_rough_rows<token_part>(both, least, add_row)) errors[token] += squares;
   const auto length = static_cast<double>(values.run.view.size()) / static_cast<double>(errors.size());
   for (double& error : errors) error = std::sqrt(error / length);
   return errors;
@@ -73,6 +86,7 @@ void count_layer(const observed_run& run, std::int64_t scores_at, std::int64_t r
       tallies[k].unexplained += !in_doubt && errors[token] > least ? 1 : 0;
       tallies[k].changed.members[token] = in_doubt && errors[token] > quiet;
     }
+    if (std::ranges::count(tallies, 0, &tally::unexplained) == 0) return;
   }
 }
 

@@ -5,8 +5,10 @@
 #include <numeric>
 #include <tuple>
 
+#include "backend/cpu/parallel.hpp"
 #include "diff/measure/precision.hpp"
 #include "diff/measure/quantile.hpp"
+#include "kernelscope/kernel/integer.hpp"
 
 namespace kernelscope::diagnose {
 namespace {
@@ -19,6 +21,9 @@ constexpr float least_row_share = 0.7F;
 constexpr float least_scale = 1e-37F;
 /// A tensor that is this many times smaller than its dtype's normal values has underflowed, and must not pass.
 constexpr float most_underflow = 64;
+
+/// Drawing the lots of so many rows is worth a thread.
+constexpr std::int64_t rows_per_task = 1 << 13;
 
 /// A hash of the mantissas of a row's first elements. It depends neither on the row's place nor on the scale.
 std::uint64_t lottery_number(const operands& pair, std::int64_t index) {
@@ -34,21 +39,46 @@ std::uint64_t lottery_number(const operands& pair, std::int64_t index) {
   return hash - 1;
 }
 
+/// A row's lottery number, then its place. Rows that start alike are told apart by their place, scrambled so that the
+/// first ones are not favoured.
+using ticket = std::tuple<std::uint64_t, std::uint64_t, std::int64_t>;
+
+/// The winners are sorted.
+void enter(const ticket& drawn, std::vector<ticket>& winners) {
+  if (std::ssize(winners) == sampled_rows && drawn > winners.back()) return;
+  if (std::ssize(winners) == sampled_rows) winners.pop_back();
+  winners.insert(std::ranges::lower_bound(winners, drawn), drawn);
+}
+
+std::vector<ticket> draw_lots(const operands& pair, std::int64_t begin, std::int64_t end) {
+  // Each row starts in another cache line, and often in another page.
+  constexpr std::int64_t rows_ahead = 16;
+  const layout& values = pair.reference;
+  std::vector<ticket> winners;
+  for (std::int64_t index = begin; index < end; ++index) {
+    if (index + rows_ahead < end) {
+      __builtin_prefetch(values.data + values.offset_of((index + rows_ahead) * pair.columns) * values.bits / 8);
+    }
+    enter({lottery_number(pair, index), index * 0x9E3779B97F4A7C15, index}, winners);
+  }
+  return winners;
+}
+
 /// The same rows, in whatever order the tensor holds them.
 std::vector<std::int64_t> choose_rows(const operands& pair) {
   std::vector<std::int64_t> chosen(std::min(pair.rows, sampled_rows));
   std::iota(chosen.begin(), chosen.end(), 0);
   if (pair.rows <= sampled_rows) return chosen;
 
-  // Rows that start alike are told apart by their place, scrambled so that the first ones are not favoured.
-  std::vector<std::tuple<std::uint64_t, std::uint64_t, std::int64_t>> winners;
-  for (std::int64_t index = 0; index < pair.rows; ++index) {
-    const std::tuple ticket(lottery_number(pair, index), index * 0x9E3779B97F4A7C15, index);
-    if (std::ssize(winners) == sampled_rows && ticket > winners.back()) continue;
-    if (std::ssize(winners) == sampled_rows) winners.pop_back();
-    winners.insert(std::ranges::lower_bound(winners, ticket), ticket);
+  std::vector<std::vector<ticket>> heats(ceil_div(pair.rows, rows_per_task));
+  cpu::parallel_for(std::ssize(heats), [&](std::int64_t task) {
+    heats[task] = draw_lots(pair, task * rows_per_task, std::min((task + 1) * rows_per_task, pair.rows));
+  });
+  std::vector<ticket> winners;
+  for (const std::vector<ticket>& heat : heats) {
+    for (const ticket& drawn : heat) enter(drawn, winners);
   }
-  std::ranges::transform(winners, chosen.begin(), [](const auto& ticket) { return std::get<2>(ticket); });
+  std::ranges::transform(winners, chosen.begin(), [](const ticket& drawn) { return std::get<2>(drawn); });
   return chosen;
 }
 
@@ -56,6 +86,7 @@ std::vector<std::int64_t> choose_rows(const operands& pair) {
 
 local_scale::local_scale(const operands& pair) : squared_columns_(pair.columns + cpu::row_padding) {
   std::vector<float> magnitudes;
+  magnitudes.reserve(std::min(pair.rows, sampled_rows));
   float run_magnitude = 0;
   row_reader reader(pair, pair.rows <= sampled_rows);
   for (const std::int64_t index : choose_rows(pair)) {

@@ -1,7 +1,5 @@
 #pragma once
 
-#include <vector>
-
 #include "diff/measure/rows.hpp"
 
 namespace kernelscope::diagnose {
@@ -20,7 +18,7 @@ class local_scale {
 
  private:
   float typical_ = 0, least_ = 0;
-  std::vector<float> squared_columns_;
+  cpu::aligned_floats squared_columns_;
 };
 
 }  // namespace kernelscope::diagnose

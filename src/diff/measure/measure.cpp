@@ -3,15 +3,19 @@
 #include <algorithm>
 #include <cmath>
 #include <numeric>
+#include <optional>
 
 #include "backend/cpu/parallel.hpp"
 #include "diff/measure/quantile.hpp"
+#include "kernelscope/kernel/integer.hpp"
 
 namespace kernelscope::diagnose {
 namespace {
 
 /// A task of this size is worth a thread.
-constexpr std::int64_t chunk_elements = 1 << 22;
+constexpr std::int64_t chunk_elements = 1 << 19;
+/// Each chunk clears and merges its columns' sums, which costs as much as a few rows.
+constexpr std::int64_t least_chunk_rows = 32;
 /// The bound on the column sums of all chunks together.
 constexpr std::int64_t most_column_sums = 1 << 21;
 /// The mean square of a normal value over its local scale, and so what one that becomes zero adds to the errors.
@@ -21,19 +25,21 @@ constexpr float least_zeros_in_a_row = 3;
 
 /// What a range of rows adds up to.
 struct row_sums {
-  explicit row_sums(std::int64_t columns)
-      : column_errors(columns + cpu::row_padding), column_squares(column_errors), column_products(column_errors) {}
+  row_sums(std::int64_t rows, std::int64_t columns)
+      : stride(round_up(columns + cpu::row_padding, cpu::row_padding)), of_columns(3 * stride) {
+    for (std::vector<float>* each : {&levels, &gains, &evennesses}) each->reserve(rows);
+  }
 
   measurement counts;
   double error_squares = 0, signal_squares = 0, product_squares = 0, zeroed_squares = 0;
-  std::vector<float> column_errors, column_squares, column_products;
+  /// The three arrays of `cpu::column_sums`, `stride` apart.
+  std::int64_t stride;
+  cpu::aligned_floats of_columns;
   /// One for each row that has anything to compare.
   std::vector<float> levels, gains, evennesses;
 
-  cpu::row_error weigh(row& values, const local_scale& scale) {
-    values.values.scale = scale.of_row(values);
-    values.values.squared_column_scales = scale.squared_columns();
-    return cpu::weigh_row(values.values, {column_errors.data(), column_squares.data(), column_products.data()});
+  cpu::column_sums columns(const float* squared_scales = nullptr) {
+    return {squared_scales, of_columns.data(), of_columns.data() + stride, of_columns.data() + 2 * stride};
   }
 };
 
@@ -41,18 +47,6 @@ void add_run_max(measurement& into, double run_max, std::int64_t count) {
   if (run_max > into.run_max) into.at_run_max = 0;
   if (run_max >= into.run_max) into.at_run_max += count;
   into.run_max = std::max(into.run_max, run_max);
-}
-
-void add_extent(measurement& counts, const row& values) {
-  const cpu::row_extent& extent = values.extent;
-  counts.nonzero += static_cast<std::int64_t>(extent.nonzero);
-  counts.reference_max = std::max<double>(counts.reference_max, extent.reference_max);
-  counts.reference_bits |= extent.reference_bits;
-  counts.run_bits |= extent.run_bits;
-  if (extent.run_max < counts.run_max) return;
-  const auto is_largest = [&](float value) { return std::abs(value) == extent.run_max; };
-  add_run_max(counts, extent.run_max,
-              std::count_if(values.values.run, values.values.run + values.values.count, is_largest));
 }
 
 void add_errors(row_sums& sums, const cpu::row_error& error, float length, std::int64_t index) {
@@ -72,23 +66,91 @@ void add_errors(row_sums& sums, const cpu::row_error& error, float length, std::
   counts.levels[peak] = std::max<double>(counts.levels[peak], error.peak);
 }
 
-void measure_rows(const operands& pair, const local_scale& scale, std::int64_t begin, std::int64_t end,
-                  row_sums& sums) {
-  measurement& counts = sums.counts;
-  row_reader reader(pair, true);
-  for (std::int64_t index = begin; index < end; ++index) {
-    row values = reader.read(index);
+/// Measures consecutive rows. Those that can be read in place wait until there are several to weigh at once.
+class row_meter {
+ public:
+  row_meter(const operands& pair, const local_scale& scale, row_sums& sums)
+      : pair_(pair), scale_(scale), sums_(sums), reader_(pair, true) {}
+
+  void measure(std::int64_t begin, std::int64_t end) {
+    const cpu::row_format as_stored{pair_.reference.type, pair_.run.type, pair_.columns};
+    for (std::int64_t index = begin; index < end; ++index) {
+      if (const std::optional<stored_row> stored = reader_.read_in_place(index)) {
+        add(index, {.extent = stored->extent, .ordinary = pair_.columns}, stored->values, stored->ahead);
+        if (waiting_ == cpu::most_rows_at_once) weigh(as_stored);
+        continue;
+      }
+      weigh(as_stored);
+      const row decoded = reader_.read(index);
+      const cpu::row_bytes floats{decoded.values.reference, decoded.values.run};
+      add(index, decoded, floats, floats);
+      weigh({.count = decoded.values.count});
+    }
+    weigh(as_stored);
+    count_largest();
+  }
+
+ private:
+  void add(std::int64_t index, const row& values, cpu::row_bytes bytes, cpu::row_bytes ahead) {
+    measurement& counts = sums_.counts;
     if (counts.nonfinite_errors == 0 && values.nonfinite_errors > 0) counts.worst_row_index = index;
     counts.ordinary += values.ordinary;
     counts.both_nonfinite += values.both_nonfinite;
     counts.nonfinite_errors += values.nonfinite_errors;
-    if (values.extent.reference_max == 0 && values.extent.run_max == 0) continue;
+    if (values.extent.reference_max == 0 && values.extent.run_max == 0) return;
+    add_extent(index, values.extent);
     // What a mask leaves of a row may be too short to have a level of its own.
-    const std::int64_t length = std::max(values.ordinary, std::min(pair.columns, enough_for_statistics));
-    add_errors(sums, sums.weigh(values, scale), static_cast<float>(length), index);
-    add_extent(counts, values);
+    const std::int64_t length = std::max(values.ordinary, std::min(pair_.columns, enough_for_statistics));
+    places_[waiting_] = {index, static_cast<float>(length)};
+    const float scale = scale_.of_row(values);
+    rows_[waiting_++] = {bytes, ahead, values.values.difference, scale, cpu::is_simple_row(values.extent, scale)};
   }
-}
+
+  void add_extent(std::int64_t index, const cpu::row_extent& extent) {
+    measurement& counts = sums_.counts;
+    counts.nonzero += static_cast<std::int64_t>(extent.nonzero);
+    counts.reference_max = std::max<double>(counts.reference_max, extent.reference_max);
+    counts.reference_bits |= extent.reference_bits;
+    counts.run_bits |= extent.run_bits;
+    if (extent.run_max > counts.run_max) rows_at_max_.clear();
+    if (extent.run_max >= counts.run_max) rows_at_max_.push_back(index);
+    counts.run_max = std::max<double>(counts.run_max, extent.run_max);
+  }
+
+  void weigh(const cpu::row_format& format) {
+    if (waiting_ == 0) return;
+    cpu::row_error errors[cpu::most_rows_at_once];
+    cpu::weigh_rows(format, {rows_, waiting_}, sums_.columns(scale_.squared_columns()), errors);
+    for (std::size_t at = 0; at < waiting_; ++at) add_errors(sums_, errors[at], places_[at].length, places_[at].index);
+    waiting_ = 0;
+  }
+
+  void count_largest() {
+    const auto largest = static_cast<float>(sums_.counts.run_max);
+    row_reader reader(pair_, false);
+    for (const std::int64_t index : rows_at_max_) {
+      const cpu::row_input values = reader.read(index).values;
+      int count = 0;
+      for (std::int64_t i = 0; i < values.count; ++i) count += std::abs(values.run[i]) == largest ? 1 : 0;
+      sums_.counts.at_run_max += count;
+    }
+  }
+
+  struct place {
+    std::int64_t index = 0;
+    float length = 0;
+  };
+
+  const operands& pair_;
+  const local_scale& scale_;
+  row_sums& sums_;
+  row_reader reader_;
+  std::size_t waiting_ = 0;
+  cpu::scaled_row rows_[cpu::most_rows_at_once];
+  place places_[cpu::most_rows_at_once];
+  /// The rows that hold the run's largest magnitude so far.
+  std::vector<std::int64_t> rows_at_max_;
+};
 
 void merge(measurement& into, const measurement& part) {
   const bool worse = part.nonfinite_errors > 0 || part.levels[worst_row] > into.levels[worst_row];
@@ -111,24 +173,22 @@ void merge(row_sums& into, const row_sums& part) {
   into.signal_squares += part.signal_squares;
   into.product_squares += part.product_squares;
   into.zeroed_squares += part.zeroed_squares;
-  for (const auto columns : {&row_sums::column_errors, &row_sums::column_squares, &row_sums::column_products}) {
-    std::ranges::transform(into.*columns, part.*columns, (into.*columns).begin(), std::plus());
-  }
+  std::ranges::transform(into.of_columns, part.of_columns, into.of_columns.begin(), std::plus());
   for (const auto rows : {&row_sums::levels, &row_sums::gains, &row_sums::evennesses}) {
     (into.*rows).insert((into.*rows).end(), (part.*rows).begin(), (part.*rows).end());
   }
 }
 
-void conclude_columns(const row_sums& sums, double columns, measurement& result) {
+void conclude_columns(const cpu::column_sums& sums, std::int64_t columns, measurement& result) {
   double mean_squares = 0;
   float squares = 0, products = 0;
-  for (std::size_t column = 0; column < sums.column_errors.size(); ++column) {
-    mean_squares += static_cast<double>(sums.column_errors[column]) * sums.column_errors[column];
-    squares = std::max(squares, sums.column_squares[column]);
-    products = std::max(products, std::abs(sums.column_products[column]));
+  for (std::int64_t column = 0; column < columns; ++column) {
+    mean_squares += static_cast<double>(sums.errors[column]) * sums.errors[column];
+    squares = std::max(squares, sums.squares[column]);
+    products = std::max(products, std::abs(sums.products[column]));
   }
   const auto rows = static_cast<double>(result.rows);
-  result.levels[offset] = std::sqrt(mean_squares / columns) / rows;
+  result.levels[offset] = std::sqrt(mean_squares / static_cast<double>(columns)) / rows;
   result.levels[worst_column] = std::sqrt(squares / rows);
   result.levels[column_gain] = products / rows / std::sqrt(ordinary_signal_square);
 }
@@ -144,7 +204,8 @@ measurement conclude(row_sums& sums, const operands& pair) {
   result.rms = std::sqrt(sums.error_squares / elements);
   result.signal = std::sqrt(sums.signal_squares / elements);
   result.evenness = quantile(sums.evennesses, 0.5);
-  result.mean = std::abs(std::accumulate(sums.column_errors.begin(), sums.column_errors.end(), 0.0)) / elements;
+  const cpu::column_sums columns = sums.columns();
+  result.mean = std::abs(std::accumulate(columns.errors, columns.errors + pair.columns, 0.0)) / elements;
   result.best_row = std::ranges::min(sums.levels);
   result.levels[typical_row] = quantile(sums.levels, 0.5);
   result.levels[gain] = std::abs(quantile(sums.gains, 0.5));
@@ -152,41 +213,27 @@ measurement conclude(row_sums& sums, const operands& pair) {
   if (result.rms > 0 && result.signal > 0) {
     result.tilt = sums.product_squares / sums.error_squares / (result.signal * result.signal);
   }
-  if (result.rows >= enough_for_statistics) conclude_columns(sums, static_cast<double>(pair.columns), result);
+  if (result.rows >= enough_for_statistics) conclude_columns(columns, pair.columns, result);
   return result;
 }
 
 }  // namespace
 
-measurement measure(const operands& pair) {
+measurement measure(const operands& pair, const element_counter& count_read) {
   if (pair.size == 0) return {};
   const local_scale scale(pair);
-  const std::int64_t most_chunks = std::min(pair.rows, most_column_sums / pair.columns);
-  const std::int64_t chunks = std::clamp<std::int64_t>(pair.size / chunk_elements, 1, most_chunks);
-  std::vector<row_sums> parts(chunks, row_sums(pair.columns));
+  const std::int64_t wanted = std::min(pair.size / chunk_elements, pair.rows / least_chunk_rows);
+  const std::int64_t chunks = std::clamp<std::int64_t>(wanted, 1, most_column_sums / pair.columns);
+  std::vector<std::optional<row_sums>> parts(chunks);
   cpu::parallel_for(chunks, [&](std::int64_t chunk) {
-    measure_rows(pair, scale, pair.rows * chunk / chunks, pair.rows * (chunk + 1) / chunks, parts[chunk]);
+    const std::int64_t begin = pair.rows * chunk / chunks, end = pair.rows * (chunk + 1) / chunks;
+    row_meter(pair, scale, parts[chunk].emplace(end - begin, pair.columns)).measure(begin, end);
+    if (count_read) count_read(std::min(end * pair.columns, pair.size) - begin * pair.columns);
   });
-  for (std::int64_t chunk = 1; chunk < chunks; ++chunk) merge(parts[0], parts[chunk]);
-  measurement result = conclude(parts[0], pair);
+  for (std::int64_t chunk = 1; chunk < chunks; ++chunk) merge(*parts[0], *parts[chunk]);
+  measurement result = conclude(*parts[0], pair);
   result.magnitude = scale.typical() / pair.prescale;
   return result;
-}
-
-void visit_rough_rows(const operands& pair, double least, const std::function<void(std::int64_t, double)>& visit) {
-  const local_scale scale(pair);
-  row_sums sums(pair.columns);
-  row_reader reader(pair, true);
-  for (std::int64_t index = 0; index < pair.rows; ++index) {
-    row values = reader.read(index);
-    if (sums.weigh(values, scale).peak <= least) continue;
-    const cpu::row_input& input = values.values;
-    for (std::int64_t i = 0; i < input.count; ++i) {
-      const double x = input.reference[i], row_scale = input.scale;
-      const double size = std::sqrt(x * x + row_scale * row_scale * input.squared_column_scales[i]);
-      visit(index * pair.columns + i, (input.difference != nullptr ? input.difference[i] : input.run[i] - x) / size);
-    }
-  }
 }
 
 }  // namespace kernelscope::diagnose

@@ -7,10 +7,10 @@
 
 namespace kernelscope::diagnose {
 
-/// One streaming pass, on several threads if the tensor is large. The result does not depend on their number.
-measurement measure(const operands& pair);
+/// Told how many more elements have been read, possibly from several threads at once.
+using element_counter = std::function<void(std::int64_t)>;
 
-/// Calls `visit(flat, error)` for each element of the rows that have a scaled error above `least`.
-void visit_rough_rows(const operands& pair, double least, const std::function<void(std::int64_t, double)>& visit);
+/// One streaming pass, on several threads if the tensor is large. The result does not depend on their number.
+measurement measure(const operands& pair, const element_counter& count_read = {});
 
 }  // namespace kernelscope::diagnose

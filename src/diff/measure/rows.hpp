@@ -1,8 +1,10 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <vector>
 
+#include "backend/cpu/aligned_floats.hpp"
 #include "backend/cpu/row_error.hpp"
 #include "core/layout.hpp"
 
@@ -71,24 +73,42 @@ struct row {
   }
 };
 
+/// A whole row of ordinary elements, where it is stored.
+struct stored_row {
+  /// `ahead` is a row that is read soon after.
+  cpu::row_bytes values, ahead;
+  cpu::row_extent extent;
+};
+
 /// Decodes rows a few at a time, so that they stay in the cache. Each thread needs its own.
 class row_reader {
  public:
   /// With `in_order`, it decodes ahead of the row that is asked for.
   row_reader(const operands& source, bool in_order);
+  row_reader(row_reader&&) = default;
   /// Valid until the next call.
   row read(std::int64_t index);
+  /// The row as it is stored, unless it has to be decoded or has an element that `read` would change.
+  std::optional<stored_row> read_in_place(std::int64_t index) const;
 
  private:
   void decode_from(std::int64_t index);
+  cpu::row_bytes bytes_of(std::int64_t index) const;
+  bool is_plain(const cpu::row_extent& extent, std::int64_t first, std::int64_t count) const;
+  /// These take the row's place in the buffers. The first two return how many elements they made zero.
+  std::int64_t clear_excluded(std::int64_t first, std::int64_t offset, std::int64_t count);
+  std::int64_t clear_masked(std::int64_t offset, std::int64_t count);
+  void clear(std::int64_t offset, std::int64_t count);
   void clear_special_elements(std::int64_t first, std::int64_t offset, row& result);
 
   const operands& source_;
-  bool wide_;
+  bool wide_, in_place_;
   /// A row whose reference stays below this magnitude holds no mask.
   double least_fill_;
   std::int64_t batch_rows_, first_row_ = 0, decoded_rows_ = 0;
-  std::vector<float> reference_, run_, difference_;
+  /// One allocation, made when it is first needed.
+  cpu::aligned_floats decoded_;
+  float *reference_ = nullptr, *run_ = nullptr, *difference_ = nullptr;
 };
 
 }  // namespace kernelscope::diagnose

@@ -1,9 +1,11 @@
 #include "kernelscope/diff.hpp"
 
 #include <algorithm>
+#include <array>
 #include <cmath>
 #include <utility>
 
+#include "backend/cpu/parallel.hpp"
 #include "core/format.hpp"
 #include "core/text.hpp"
 #include "diff/alarms.hpp"
@@ -32,22 +34,26 @@ static_assert(std::size(allowance_names) == static_cast<std::size_t>(allowance::
 /// The reference's line must not pass for the run's.
 std::string source_of(const tensor_pair& pair) {
   const std::string source = attribute(pair, io::trace_key::source);
-  const bool is_of_run = source.empty() || pair.run_attributes.contains(io::trace_key::source);
-  return is_of_run || !pair.run_attributes.contains(io::trace_key::op) ? source : "";
+  const bool is_of_run = source.empty() || pair.run().attributes.contains(io::trace_key::source);
+  return is_of_run || !pair.run().attributes.contains(io::trace_key::op) ? source : "";
 }
 
-diff_tensor describe(const measured_run& run, std::size_t at, const judgement& judged) {
+/// Unset where nothing was measured.
+std::optional<double> error_of(const observation& seen, const judgement& judged) {
+  if (seen.is == observation::kind::empty || judged.is == status::diverged) return std::nullopt;
+  return seen.measured.nonfinite_errors == 0 ? seen.rest.value_or(seen.measured).rms : NAN;
+}
+
+diff_tensor describe(const measured_run& run, std::size_t at, const judgement& judged, std::optional<double> error) {
   const tensor_pair& pair = run.paired.pairs[at];
-  const observation& seen = run.seen[at];
-  diff_tensor tensor{pair.run_name, pair.reference_name, pair.rank, pair.read ? pair.shape : pair.run_shape};
+  diff_tensor tensor{pair.run_name, pair.reference_name, pair.rank, pair.read ? pair.shape : pair.run().shape};
   tensor.reference_type = pair.reference_type;
   tensor.run_type = pair.run_type;
   tensor.precision = run.precision_names[at];
   tensor.status = to_string(judged.is);
-  const bool has_error = seen.is != observation::kind::empty && judged.is != status::diverged;
-  tensor.error = has_error && seen.measured.nonfinite_errors == 0 ? seen.rest.value_or(seen.measured).rms : NAN;
-  tensor.expected = has_error ? judged.expected : NAN;
-  tensor.limit = has_error ? judged.limit : NAN;
+  tensor.error = error.value_or(NAN);
+  tensor.expected = error ? judged.expected : NAN;
+  tensor.limit = error ? judged.limit : NAN;
   tensor.allowances = names_of(judged.widened);
   tensor.paired_by = to_string(pair.method);
   tensor.pairing_guessed = pair.guessed;
@@ -60,6 +66,17 @@ diff_tensor describe(const measured_run& run, std::size_t at, const judgement& j
     tensor.inputs = side->input_names(static_cast<std::int64_t>(at));
   }
   return tensor;
+}
+
+/// It uses up the observations, so that they and the result are not in memory at once.
+std::vector<diff_tensor> describe_all(measured_run run, const std::vector<judgement>& judged) {
+  std::vector<std::optional<double>> errors(judged.size());
+  std::ranges::transform(run.seen, judged, errors.begin(), error_of);
+  run.seen = std::vector<observation>();
+  std::vector<diff_tensor> tensors;
+  tensors.reserve(judged.size());
+  for (std::size_t at = 0; at < judged.size(); ++at) tensors.push_back(describe(run, at, judged[at], errors[at]));
+  return tensors;
 }
 
 /// The even noise, as a share of a tensor's values, that would take it past its limit.
@@ -107,11 +124,12 @@ namespace {
 
 diff_report diff_sets(const tensor_set& reference, const tensor_set& run, const diff_options& options) {
   using namespace diagnose;
+  const cpu::thread_team team;
   if (options.baseline.empty() && weights::are_checkpoints(reference, run)) {
     return weights::compare_weights({reference, run, {options.map, options.exact, options.progress}}, options);
   }
   measured_run measured = measure_run(reference, run, options);
-  judged_run result = find_faults(measured);
+  judged_run result = find_faults(measured, options.progress);
 
   diff_report report{reference.path, run.path, options.exact, options.strict};
   report.require_decided = options.require_decided;
@@ -120,12 +138,10 @@ diff_report diff_sets(const tensor_set& reference, const tensor_set& run, const 
   for (const auto* warnings : {&reference.warnings, &run.warnings, &std::as_const(measured.warnings)}) {
     report.warnings.insert(report.warnings.end(), warnings->begin(), warnings->end());
   }
-  report.tensors.reserve(result.judged.size());
-  for (std::size_t at = 0; at < result.judged.size(); ++at)
-    report.tensors.push_back(describe(measured, at, result.judged[at]));
   report.faults = std::move(result.faults);
   report.sensitivity = sensitivity_of(measured, result.judged);
   add_notes(measured, result.judged, report);
+  report.tensors = describe_all(std::move(measured), result.judged);
   add_unpaired_alarm(run, report);
 
   if (std::ranges::count(result.judged, status::unchecked, &judgement::is) == std::ssize(result.judged)) {
@@ -154,8 +170,11 @@ diff_report diff(const tensor_set& reference, const tensor_set& run, const diff_
 }
 
 diff_report diff(const std::string& reference, const std::string& run, const diff_options& options) {
-  const tensor_set reference_set = load(reference, options.load);
-  return diff(reference_set, load(run, options.load), options);
+  const cpu::thread_team team;
+  const std::array paths = {&reference, &run};
+  std::array<tensor_set, 2> sets;
+  cpu::parallel_for(2, [&](std::int64_t side) { sets[side] = load(*paths[side], options.load); });
+  return diff(sets[0], sets[1], options);
 }
 
 }  // namespace kernelscope

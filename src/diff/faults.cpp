@@ -1,6 +1,7 @@
 #include "diff/faults.hpp"
 
 #include <algorithm>
+#include <atomic>
 #include <map>
 #include <set>
 #include <utility>
@@ -9,6 +10,7 @@
 #include "diff/explain/finding.hpp"
 #include "diff/explain/summary_change.hpp"
 #include "diff/explain/wording.hpp"
+#include "diff/measure/pair_batches.hpp"
 
 namespace kernelscope::diagnose {
 namespace {
@@ -59,37 +61,68 @@ diff_fault explain_pair(const measured_run& run, std::int64_t at, const judgemen
 
 class explainer {
  public:
-  explicit explainer(const measured_run& run) : run_(run) {}
+  explainer(const measured_run& run, const progress_callback& progress) : run_(run), progress_(progress) {}
 
-  /// Null once too many have been examined.
-  const diff_fault* of(std::int64_t at, const judgement& judged) {
-    if (!known_.contains(at) && known_.size() < most_examined) known_.emplace(at, explain_pair(run_, at, judged));
-    return known_.contains(at) ? &known_.at(at) : nullptr;
+  /// Examines them side by side, as far as the bound allows.
+  void examine_all(const std::vector<std::int64_t>& positions, const std::vector<judgement>& judged) {
+    std::vector<std::int64_t> fresh;
+    for (const std::int64_t at : positions) {
+      if (known_.size() < most_examined && known_.try_emplace(at).second) fresh.push_back(at);
+    }
+    std::atomic<std::int64_t> done = 0;
+    for_each_batch(run_.paired.pairs, fresh, [&](std::span<const std::int64_t> batch) {
+      for (const std::int64_t at : batch) known_.at(at) = explain_pair(run_, at, judged[at]);
+      if (progress_) progress_("explaining", done += std::ssize(batch), std::ssize(fresh));
+    });
   }
+
+  /// Null if it was not examined.
+  const diff_fault* of(std::int64_t at) const { return known_.contains(at) ? &known_.at(at) : nullptr; }
 
  private:
   const measured_run& run_;
+  const progress_callback& progress_;
   std::map<std::int64_t, diff_fault> known_;
 };
 
-/// Whether any was found. Only a sharp rise to a large error is worth a look.
-bool mark_own_patterns(measured_run& run, const std::vector<judgement>& judged, explainer& explained) {
+/// Of the tensors that seem to inherit their error, only a sharp rise to a large one is worth a look.
+bool rises_sharply(const measured_run& run, const std::vector<judgement>& judged, std::int64_t at) {
   constexpr double sharp_rise = 3, large_error = 0.05;
-  constexpr int most_looks = most_examined / 2;
+  const observation& seen = run.seen[at];
+  return judged[at].is == status::inherited && seen.is == observation::kind::floats && !seen.guessed &&
+         seen.measured.rms > std::max(sharp_rise * run.seen[at - 1].measured.rms, large_error);
+}
+
+/// Whether any was found.
+bool mark_own_patterns(measured_run& run, const std::vector<judgement>& judged, explainer& explained) {
+  constexpr std::size_t most_looks = most_examined / 2;
+  std::vector<std::int64_t> looks;
+  for (std::int64_t at = 0; at < std::ssize(judged) && looks.size() < most_looks; ++at) {
+    if (judged[at].is == status::fault || rises_sharply(run, judged, at)) looks.push_back(at);
+  }
+  explained.examine_all(looks, judged);
+
   // Any operation can make these out of another error.
   std::set<std::string> inheritable = {"diffuse", "region", "sparse", "offset"};
   bool found = false;
-  for (int at = 0, looks = 0; at < std::ssize(judged) && looks < most_looks; ++at) {
-    observation& seen = run.seen[at];
-    const bool jumps = judged[at].is == status::inherited && seen.is == observation::kind::floats && !seen.guessed &&
-                       seen.measured.rms > std::max(sharp_rise * run.seen[at - 1].measured.rms, large_error);
-    if (!jumps && judged[at].is != status::fault) continue;
-    ++looks;
-    const bool is_new = inheritable.insert(explained.of(at, judged[at])->pattern).second;
-    seen.has_own_pattern = jumps && is_new;
-    found = found || seen.has_own_pattern;
+  for (const std::int64_t at : looks) {
+    const bool is_new = inheritable.insert(explained.of(at)->pattern).second;
+    run.seen[at].has_own_pattern = is_new && judged[at].is == status::inherited;
+    found = found || run.seen[at].has_own_pattern;
   }
   return found;
+}
+
+/// The faults that a report can list, or name as recurrences. The first of each role is listed while there is room.
+std::vector<std::int64_t> reportable_faults(const measured_run& run, const std::vector<judgement>& judged) {
+  std::vector<std::int64_t> positions;
+  std::set<int> roles;
+  for (std::int64_t at = 0; at < std::ssize(judged); ++at) {
+    if (judged[at].is != status::fault) continue;
+    if (roles.size() < most_faults) roles.insert(run.graph.roles[at]);
+    if (roles.contains(run.graph.roles[at])) positions.push_back(at);
+  }
+  return positions;
 }
 
 /// The same pattern in the same role, in a later layer or step, is the same bug.
@@ -124,10 +157,11 @@ void word_recurrences(const measured_run& run, diff_fault& fault) {
 
 }  // namespace
 
-judged_run find_faults(measured_run& run) {
+judged_run find_faults(measured_run& run, const progress_callback& progress) {
   judged_run result{judge(run.seen, run.noise, run.graph)};
-  explainer explained(run);
+  explainer explained(run, progress);
   if (mark_own_patterns(run, result.judged, explained)) result.judged = judge(run.seen, run.noise, run.graph);
+  explained.examine_all(reportable_faults(run, result.judged), result.judged);
 
   std::vector<diff_fault>& faults = result.faults;
   std::optional<std::string> last_good;
@@ -136,7 +170,7 @@ judged_run find_faults(measured_run& run) {
     if (judged.is == status::ok && faults.empty()) last_good = run.paired.pairs[at].run_name;
     if (judged.is == status::inherited) ++faults.back().inherited;
     if (judged.is != status::fault) continue;
-    const diff_fault* fault = explained.of(at, judged);
+    const diff_fault* fault = explained.of(at);
     if (add_recurrence(run, at, fault, faults) || fault == nullptr || faults.size() == most_faults) continue;
     faults.push_back(*fault);
     faults.back().weak = judged.wrong >= cause::uneven && judged.excess < clear_excess;

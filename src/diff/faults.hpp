@@ -11,6 +11,6 @@ struct judged_run {
 
 /// Judges the run and explains its faults. A tensor that may inherit its error, and has a pattern that no operation
 /// makes out of another error, is marked so and judged again.
-judged_run find_faults(measured_run& run);
+judged_run find_faults(measured_run& run, const progress_callback& progress);
 
 }  // namespace kernelscope::diagnose

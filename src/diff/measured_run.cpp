@@ -158,8 +158,8 @@ const lineage* lineage_of(const measured_run& run, std::int64_t position) {
   if (!run.run_lineage || !run.reference_lineage) return nullptr;
   const tensor_pair& pair = run.paired.pairs[position];
   for (const char* key : {io::trace_key::inputs, io::trace_key::op, io::trace_key::weights}) {
-    if (pair.run_attributes.contains(key)) return &*run.run_lineage;
-    if (pair.reference_attributes.contains(key)) return &*run.reference_lineage;
+    if (pair.run().attributes.contains(key)) return &*run.run_lineage;
+    if (pair.reference().attributes.contains(key)) return &*run.reference_lineage;
   }
   return nullptr;
 }
@@ -173,8 +173,9 @@ measured_run measure_run(const tensor_set& reference, const tensor_set& run, con
   const std::vector<tensor_pair>& pairs = result.paired.pairs;
   follow_edges(reference, run, result);
   result.seen = observe_all(pairs, options.exact, "comparing", options.progress);
-  if (!options.exact) result.excused = look_closer(pairs, result.seen, operand_noise(result));
+  if (!options.exact) result.excused = look_closer(pairs, result.seen, operand_noise(result), options.progress);
 
+  result.noise.reserve(pairs.size());
   for (std::size_t i = 0; i < pairs.size(); ++i) {
     result.graph.roles.push_back(pairs[i].role);
     expect_noise(i, declared, result);

@@ -8,7 +8,6 @@
 #include "core/text.hpp"
 #include "diff/explain/wording.hpp"
 #include "diff/verdict/limits.hpp"
-#include "trace/format/trace_format.hpp"
 
 namespace kernelscope::diagnose {
 namespace {
@@ -19,10 +18,9 @@ void add_pairing_notes(const pairing& paired, diff_report& report) {
   report.partly_compared = paired.partly_compared;
   for (const std::string& note : paired.notes) report.notes.push_back({"pairing", "", note});
   const auto pads = [](const tensor_pair& pair) {
-    const auto rows = pair.run_attributes.find(io::trace_key::valid_rows);
-    return rows != pair.run_attributes.end() && !pair.reference_attributes.contains(rows->first) &&
-           !pair.run_shape.empty() && pair.run_shape == pair.reference_shape &&
-           rows->second != std::to_string(pair.run_shape[0]);
+    const dims& shape = pair.run().shape;
+    return pair.run_valid_rows != nullptr && pair.reference_valid_rows == nullptr && !shape.empty() &&
+           shape == pair.reference().shape && *pair.run_valid_rows != std::to_string(shape[0]);
   };
   if (const auto first = std::ranges::find_if(paired.pairs, pads); first != paired.pairs.end()) {
     report.notes.push_back(

@@ -1,5 +1,7 @@
 #include "io/json.hpp"
 
+#include <charconv>
+#include <limits>
 #include <nlohmann/json.hpp>
 
 #include "io/limits.hpp"
@@ -18,7 +20,10 @@ class path_tracker {
   bool null() { return report({kind::other, "null"}); }
   bool boolean(bool value) { return report({kind::other, value ? "true" : "false"}); }
   bool number_integer(std::int64_t value) { return report({kind::other, std::to_string(value)}); }
-  bool number_unsigned(std::uint64_t value) { return report({kind::count, std::to_string(value), value}); }
+  bool number_unsigned(std::uint64_t value) {
+    char digits[std::numeric_limits<std::uint64_t>::digits10 + 1];
+    return report({kind::count, {digits, std::to_chars(digits, std::end(digits), value).ptr}, value});
+  }
   bool number_float(double, const std::string& text) { return report({kind::other, text}); }
   bool string(const std::string& text) { return report({kind::string, text}); }
   bool binary(const nlohmann::json::binary_t&) { return false; }

@@ -48,6 +48,15 @@ void unmap(char* start, std::size_t size) {
   ::munmap(start, size);
 }
 
+/// Null unless all the bytes are in one.
+char* start_of_mapping(std::string_view bytes) {
+  const std::lock_guard lock(live_mappings().mutex);
+  const auto found = live_mappings().by_start.lower_bound(bytes.data());
+  if (found == live_mappings().by_start.end()) return nullptr;
+  const auto& [start, file] = *found;
+  return bytes.data() + bytes.size() - start <= file->status.st_size ? start : nullptr;
+}
+
 /// False if the address is in no mapping of a watched file.
 bool replace_with_zeros(char* address) {
   const std::lock_guard lock(live_mappings().mutex);
@@ -97,6 +106,15 @@ std::optional<held_bytes> map_file(int descriptor, const std::shared_ptr<opened_
   const std::lock_guard lock(live_mappings().mutex);
   live_mappings().by_start.emplace(owner.get(), file);
   return held_bytes{{owner.get(), size}, owner};
+}
+
+void release_pages(std::string_view bytes) {
+  // A page fault maps at least the first, and at most the second. So it may have brought back earlier bytes too.
+  constexpr std::size_t least_mapped = 64 << 10, most_mapped = 2 << 20;
+  char* const start = bytes.size() < least_mapped ? nullptr : start_of_mapping(bytes);
+  if (start == nullptr) return;
+  const std::size_t offset = bytes.data() - start, begin = offset - offset % most_mapped;
+  ::madvise(start + begin, offset + bytes.size() - begin, MADV_DONTNEED);
 }
 
 bus_error_guard::bus_error_guard() {

@@ -65,6 +65,8 @@ void number_repeated_names(tensor_set& set) {
 }
 
 void sort_as_listed(tensor_set& set, const std::vector<std::string>& names) {
+  set.ordered = std::ranges::equal(set.tensors, names, {}, &stored_tensor::name);
+  if (set.ordered) return;
   name_table listed;
   for (const std::string& name : names) listed.add(name);
   const std::size_t unlisted = listed.size();

@@ -122,6 +122,7 @@ stored_tensor describe(std::string name, stored_array array) {
   }
 
   stored_tensor tensor{.name = std::move(name), .type = array.element.type};
+  const bool is_row_major = !array.strides && !array.element.complex;
   // The stride of an axis of length one may be anything, and must not overflow further on.
   for (int axis = 0; axis < strides.size(); ++axis) {
     if (array.shape[axis] == 1) strides[axis] = 1;
@@ -142,6 +143,16 @@ stored_tensor describe(std::string name, stored_array array) {
   const bool has_plain_sign = format.kind == dtype_kind::floating ? format.bits >= 16 : format.bits >= 8;
   if (array.negated && (!has_plain_sign || format.kind == dtype_kind::boolean)) {
     refuse("a lazily negated {} tensor is not supported", format.name);
+  }
+  // A trace may hold a million such tensors, and this takes half the memory.
+  const bool is_as_stored = !array.element.big_endian && !array.negated && !array.conjugated;
+  if (is_as_stored && needed > 0 && is_row_major) {
+    tensor.read = [from = std::move(array.from), offset = array.offset, type = tensor.type, shape = tensor.shape] {
+      held_bytes held = within(from->path(), [&] { return from->hold(); });
+      return loaded_tensor{tensor_view(held.bytes.data() + offset, type, shape).on(device::host()),
+                           std::move(held.owner)};
+    };
+    return tensor;
   }
   tensor.read = [array = std::move(array), needed] {
     if (needed == 0) return loaded_tensor{tensor_view(nullptr, array.element.type, array.shape).on(device::host())};

@@ -25,7 +25,7 @@ bool compared_weights::has_values(std::int64_t position) const {
   const diagnose::weights::weight_pair& pair = state_->paired.pairs.at(position);
   if (!pair.read || state_->report.tensors[position].status == "unchecked") return false;
   const bool is_one_weight = pair.reference_stored != nullptr && pair.reference_stored->name == pair.reference_name;
-  return pair.read_original || (is_one_weight && pair.shape == pair.reference_shape);
+  return pair.read_original || (is_one_weight && pair.shape == pair.reference().shape);
 }
 
 void compared_weights::read(std::int64_t position, const tensor_view& weight) const {

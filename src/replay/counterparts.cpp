@@ -87,7 +87,7 @@ class format_search {
   }
 
   void add_to(detail::counterpart& found, const tensor_pair& pair) const {
-    add_own(found, pair.run_attributes);
+    add_own(found, pair.run().attributes);
     const auto place = places_.find(pair.run_name);
     if (place == places_.end()) return;
     std::set<std::size_t> visited;

@@ -44,6 +44,11 @@ structural_fault shape_fault(const unit& one, bool exact) {
   return {"mismatch", "shape", odd_rank(one), std::move(evidence)};
 }
 
+const std::string* valid_rows_text(const stored_tensor& tensor) {
+  const auto found = tensor.attributes.find(io::trace_key::valid_rows);
+  return found == tensor.attributes.end() ? nullptr : &found->second;
+}
+
 tensor_pair describe(const unit& one) {
   const stored_tensor &reference = one.reference.stored(), &run = one.run.stored();
   tensor_pair pair{.reference_name = reference.name,
@@ -52,18 +57,14 @@ tensor_pair describe(const unit& one) {
                    .guessed = one.guessed,
                    .reason = one.origin->reason,
                    .layout = one.layout,
-                   .reference_shape = reference.shape,
-                   .run_shape = run.shape,
                    .reference_type = reference.type,
                    .run_type = run.type,
-                   .reference_attributes = reference.attributes,
-                   .run_attributes = run.attributes,
                    .reference_stored = &reference,
                    .run_stored = &run,
                    .shape = one.reference.copies[0].shape()};
-  if (one.picks_rows) {
-    pair.reference_attributes.erase(io::trace_key::valid_rows);
-    pair.run_attributes.erase(io::trace_key::valid_rows);
+  if (!one.picks_rows) {
+    pair.reference_valid_rows = valid_rows_text(reference);
+    pair.run_valid_rows = valid_rows_text(run);
   }
   if (one.run.copies.size() == 1 && one.run.side->world_size() > 1) pair.rank = run.rank;
   return pair;
@@ -95,9 +96,7 @@ void describe_layout(tensor_pair& pair, const unit& one, const chosen_arrangemen
   pair.guessed = pair.guessed || settled.guessed;
   pair.shape = tensors.reference.shape();
   // The count is of the stored first axis, which is no longer the compared one.
-  if (how.fit.transposes() || how.pads() || one.origin->declared.transposed) {
-    pair.run_attributes.erase(io::trace_key::valid_rows);
-  }
+  if (how.fit.transposes() || how.pads() || one.origin->declared.transposed) pair.run_valid_rows = nullptr;
 }
 
 /// Returns the run's values to judge.

@@ -102,8 +102,9 @@ std::pair<pairing, members> make_pairs(matching& state, std::vector<linked_tenso
 pairing pair_as_recorded(matching& state, const pairing_options& options) {
   link_entries(state, options);
   std::vector<linked_tensors> linked;
+  linked.reserve(state.links().size());
   for (const link& joined : state.links()) {
-    if (!joined.is_removed()) linked.push_back({&joined, state.tensors(joined)});
+    if (!joined.is_removed()) linked.push_back({&joined});
   }
   auto [result, paired] = make_pairs(state, std::move(linked));
   for (const std::size_t which : {reference_side, run_side}) {

@@ -65,13 +65,14 @@ struct tensor_pair {
   /// For a person, and empty when nothing was done: "split along axis 2 over 8 ranks", "3 padding rows ignored".
   std::string layout;
 
-  /// As stored. For shards, the shape of the first.
-  dims reference_shape, run_shape;
   dtype reference_type = dtype::f32, run_type = dtype::f32;
-  std::map<std::string, std::string> reference_attributes, run_attributes;
   /// As stored, or the first of the shards. If either is a summary, each stands for its whole side and `read` throws.
   const stored_tensor* reference_stored = nullptr;
   const stored_tensor* run_stored = nullptr;
+  /// How many rows each side declares to be no padding, as it spells that. Null if it does not, or if its first axis is
+  /// not the one that is compared.
+  const std::string* reference_valid_rows = nullptr;
+  const std::string* run_valid_rows = nullptr;
 
   /// The shape of what `read` gives. Its axes are the reference's.
   dims shape;
@@ -87,6 +88,10 @@ struct tensor_pair {
   std::function<std::vector<int>(const dims& begin, const dims& end)> holders;
   /// Holds whatever the values say. Like any fault, it may be inherited from an earlier one.
   std::optional<structural_fault> fault;
+
+  /// A weight that only one side has stands for both.
+  const stored_tensor& reference() const { return *(reference_stored != nullptr ? reference_stored : run_stored); }
+  const stored_tensor& run() const { return *(run_stored != nullptr ? run_stored : reference_stored); }
 };
 
 /// The ranks, in order, that hold the box [begin, end) of the compared shape. For partial sums, the one that the

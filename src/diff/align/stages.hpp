@@ -9,6 +9,7 @@ namespace kernelscope::diagnose::match {
 /// A link's tensors or, for a link between trace points, those of one step.
 struct linked_tensors {
   const link* origin = nullptr;
+  /// Empty for the link's own, as recorded.
   tensor_group tensors;
   /// Which rows they are, if not the whole tensors as recorded.
   std::string rows;

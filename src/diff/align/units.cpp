@@ -188,6 +188,7 @@ std::vector<unit> cut_into_units(matching& state, std::vector<linked_tensors> li
     }
   };
   for (auto& [origin, group, rows] : linked) {
+    if (group.run.empty()) group = state.tensors(*origin);
     unit base{.origin = origin, .layout = rows, .guessed = origin->method == pair_method::order};
     base.picks_rows = !rows.empty();
     if (origin->declared.transposed && !base.picks_rows) {

@@ -108,20 +108,17 @@ void open_tensors::trim() {
 }
 
 struct lazy_tensor::node {
-  enum class step : std::uint8_t { stored, join, sum, reshape, permute, slice, pick };
-  step kind = step::stored;
+  enum class step : std::uint8_t { join, sum, reshape, permute, slice, pick };
+  step kind;
   dims shape;
   std::vector<lazy_tensor> parts;
   int axis = 0;
   std::int64_t begin = 0;
   dims order;
-  const stored_tensor* stored = nullptr;
   std::vector<std::int64_t> places;
 };
 
 lazy_tensor::lazy_tensor(node recipe) : node_(std::make_shared<const node>(std::move(recipe))) {}
-
-lazy_tensor::lazy_tensor(const stored_tensor& stored) : lazy_tensor(node{.shape = stored.shape, .stored = &stored}) {}
 
 lazy_tensor lazy_tensor::joined(std::vector<lazy_tensor> parts, int axis) {
   if (parts.size() == 1) return parts[0];
@@ -138,7 +135,7 @@ lazy_tensor lazy_tensor::summed(std::vector<lazy_tensor> parts) {
 
 lazy_tensor lazy_tensor::reshaped(const dims& shape) const {
   if (shape == this->shape()) return *this;
-  if (node_->kind == node::step::reshape) return node_->parts[0].reshaped(shape);
+  if (node_ && node_->kind == node::step::reshape) return node_->parts[0].reshaped(shape);
   return lazy_tensor(node{node::step::reshape, shape, {*this}});
 }
 
@@ -160,14 +157,14 @@ lazy_tensor lazy_tensor::picked(int axis, std::vector<std::int64_t> places) cons
   if (std::ranges::adjacent_find(places, skips) == places.end()) return sliced(axis, places.front(), places.back() + 1);
   dims result = shape();
   result[axis] = std::ssize(places);
-  return lazy_tensor(node{node::step::pick, result, {*this}, axis, 0, {}, nullptr, std::move(places)});
+  return lazy_tensor(node{node::step::pick, result, {*this}, axis, 0, {}, std::move(places)});
 }
 
-const dims& lazy_tensor::shape() const { return node_->shape; }
+const dims& lazy_tensor::shape() const { return node_ ? node_->shape : stored_->shape; }
 
-const lazy_tensor::node& lazy_tensor::descend(std::int64_t& flat) const {
+const lazy_tensor& lazy_tensor::descend(std::int64_t& flat) const {
+  if (!node_ || node_->kind == node::step::sum) return *this;
   const node& self = *node_;
-  if (self.kind == node::step::stored || self.kind == node::step::sum) return self;
   const lazy_tensor* part = self.parts.data();
   if (self.kind == node::step::permute) {
     std::int64_t rest = flat;
@@ -191,13 +188,13 @@ const lazy_tensor::node& lazy_tensor::descend(std::int64_t& flat) const {
 }
 
 double lazy_tensor::at(std::int64_t flat, open_tensors& files) const {
-  const node& holder = descend(flat);
-  if (holder.stored != nullptr) {
-    const layout& elements = files.open(*holder.stored);
+  const lazy_tensor& holder = descend(flat);
+  if (holder.stored_ != nullptr) {
+    const layout& elements = files.open(*holder.stored_);
     return decode(elements.type, elements.code_at(flat));
   }
   double total = 0;
-  for (const lazy_tensor& part : holder.parts) total += part.at(flat, files);
+  for (const lazy_tensor& part : holder.node_->parts) total += part.at(flat, files);
   return total;
 }
 
@@ -207,11 +204,11 @@ std::vector<double> lazy_tensor::first_values(std::int64_t count) const {
   return values;
 }
 
-const stored_tensor* lazy_tensor::source(std::int64_t flat) const { return descend(flat).stored; }
+const stored_tensor* lazy_tensor::source(std::int64_t flat) const { return descend(flat).stored_; }
 
 loaded_tensor lazy_tensor::read() const {
+  if (!node_) return stored_->read();
   const node& self = *node_;
-  if (self.kind == node::step::stored) return self.stored->read();
   std::vector<loaded_tensor> parts(self.parts.size());
   std::ranges::transform(self.parts, parts.begin(), &lazy_tensor::read);
   if (self.kind == node::step::join) return join(parts, self.axis, self.shape);

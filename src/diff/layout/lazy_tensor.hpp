@@ -32,7 +32,7 @@ class open_tensors {
 /// A recipe for a tensor, from stored ones. Single elements are cheap, so a layout can be tried without building it.
 class lazy_tensor {
  public:
-  explicit lazy_tensor(const stored_tensor& stored);
+  explicit lazy_tensor(const stored_tensor& stored) : stored_(&stored) {}
   /// The parts' shapes may differ only along `axis`.
   static lazy_tensor joined(std::vector<lazy_tensor> parts, int axis);
   static lazy_tensor summed(std::vector<lazy_tensor> parts);
@@ -58,8 +58,10 @@ class lazy_tensor {
   struct node;
   explicit lazy_tensor(node recipe);
   /// The stored tensor or sum that holds an element. Makes `flat` an index into it.
-  const node& descend(std::int64_t& flat) const;
+  const lazy_tensor& descend(std::int64_t& flat) const;
 
+  /// One of the two is null.
+  const stored_tensor* stored_ = nullptr;
   std::shared_ptr<const node> node_;
 };
 

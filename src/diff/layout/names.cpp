@@ -33,15 +33,19 @@ bool is_letter(char letter) {
 
 numbered_name split_numbers(std::string_view name) {
   numbered_name result;
+  result.pattern.reserve(name.size());
   while (!name.empty()) {
-    const std::string_view part = name.substr(0, std::max<std::size_t>(leading_digits(name), 1));
-    if (const auto number = whole_number(part)) {
+    for (; !name.empty() && !is_digit(name[0]); name.remove_prefix(1)) {
+      if (name[0] != '\0') result.pattern += name[0];
+    }
+    const std::string_view digits = name.substr(0, leading_digits(name));
+    if (const auto number = whole_number(digits)) {
       result.pattern += '\0';
       result.numbers.push_back(*number);
-    } else if (part[0] != '\0') {
-      result.pattern += part;
+    } else {
+      result.pattern += digits;
     }
-    name.remove_prefix(part.size());
+    name.remove_prefix(digits.size());
   }
   return result;
 }

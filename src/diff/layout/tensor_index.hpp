@@ -15,6 +15,8 @@ struct entry {
   std::vector<const stored_tensor*> copies;
   /// The name without its repeat number.
   std::string_view stem;
+  /// Equal for equal stems, and below the side's number of entries.
+  std::size_t stem_number = 0;
   std::optional<std::int64_t> step;
   /// How often the stem came before, in this step if steps are known.
   std::int64_t occurrence = 0;
@@ -68,6 +70,8 @@ struct tensor_index {
  private:
   void merge_ranks();
   void assign_roles();
+  void list_series();
+  void sort_by_role();
 
   /// Role, layer, turn and index of each entry, sorted.
   std::vector<std::tuple<std::size_t, std::int64_t, std::int64_t, std::size_t>> by_role_;

@@ -42,6 +42,7 @@ std::span<const std::size_t> around(const indices& sorted, std::size_t place, st
 
 matching::matching(const tensor_set& reference, const tensor_set& run, const pairing_options& options)
     : sides_{tensor_index(reference), tensor_index(run)}, probe_(options.exact), progress_(options.progress) {
+  links_.reserve(std::min(size(reference_side), size(run_side)));
   for (const std::size_t which : {reference_side, run_side}) {
     link_of_[which].assign(size(which), free);
     linked_equals_[which].resize(size(which));

@@ -198,9 +198,12 @@ std::int64_t observed_run::input_width(std::int64_t position) const {
 }
 
 std::vector<excused_part> look_closer(const std::vector<tensor_pair>& pairs, std::vector<observation>& seen,
-                                      const std::vector<double>& operand_noise) {
+                                      const std::vector<double>& operand_noise, const progress_callback& progress) {
   follower along(pairs, seen, operand_noise);
-  for (std::int64_t at = 0; at < std::ssize(pairs); ++at) along.visit(at);
+  for (std::int64_t at = 0; at < std::ssize(pairs); ++at) {
+    if (progress) progress("looking closer", at, std::ssize(pairs));
+    along.visit(at);
+  }
   return std::move(along.parts);
 }
 

@@ -61,6 +61,6 @@ bool only_carries_errors(const observed_run& run, std::int64_t position);
 /// Adds what these find to the observations, follows other choices to the tensors that they change, and looks for
 /// quantisation where the noise steps up. The parts are in order.
 std::vector<excused_part> look_closer(const std::vector<tensor_pair>& pairs, std::vector<observation>& seen,
-                                      const std::vector<double>& operand_noise);
+                                      const std::vector<double>& operand_noise, const progress_callback& progress);
 
 }  // namespace kernelscope::diagnose

@@ -1,27 +1,26 @@
 #include "diff/measure/observe.hpp"
 
 #include <atomic>
+#include <numeric>
 
-#include "backend/cpu/parallel.hpp"
 #include "core/format.hpp"
 #include "core/text.hpp"
+#include "diff/measure/finished_pages.hpp"
+#include "diff/measure/pair_batches.hpp"
 #include "diff/measure/summaries.hpp"
 #include "diff/measure/value_kinds.hpp"
-#include "trace/format/trace_format.hpp"
 
 namespace kernelscope::diagnose {
 namespace {
 
-/// A tensor of this many elements is worth all the threads. Smaller ones get one each.
-constexpr std::int64_t large_tensor = 1 << 25;
+/// A run with fewer elements keeps its pages, for a closer look.
+constexpr std::int64_t least_released_run = 1 << 24;
 
 /// The declared count is of the stored tensor's first axis, which pairing may have moved past axes of length one.
-void drop_padding(const tensor_pair& pair, const std::map<std::string, std::string>& attributes, const dims& stored,
-                  pair_values& values) {
-  const auto declared = attributes.find(io::trace_key::valid_rows);
-  if (declared == attributes.end() || stored.empty()) return;
-  const std::optional<std::int64_t> rows = whole_number(declared->second);
-  if (!rows) fail("diff", "{} has \"{}\" for its valid rows", printable(pair.run_name), printable(declared->second));
+void drop_padding(const tensor_pair& pair, const std::string* declared, const dims& stored, pair_values& values) {
+  if (declared == nullptr || stored.empty()) return;
+  const std::optional<std::int64_t> rows = whole_number(*declared);
+  if (!rows) fail("diff", "{} has \"{}\" for its valid rows", printable(pair.run_name), printable(*declared));
   int axis = 0;
   while (axis < pair.shape.size() && pair.shape[axis] == 1 && stored[0] != 1) ++axis;
   if (axis == pair.shape.size() || pair.shape[axis] != stored[0]) return;
@@ -37,9 +36,10 @@ observation::misfit misfit_of(const tensor_pair& pair) {
   return of_shapes ? observation::misfit::of_shapes : observation::misfit::of_values;
 }
 
-void observe_floats(const tensor_pair& pair, const operands& both, observation& seen) {
+void observe_floats(const tensor_pair& pair, const operands& both, const element_counter& count_read,
+                    observation& seen) {
   seen.is = observation::kind::floats;
-  seen.measured = measure(both);
+  seen.measured = measure(both, count_read);
   const auto rounded_to = [](const layout& values, dtype stored) {
     return stored == dtype::f64 && holds_widened_f32(values) ? dtype::f32 : stored;
   };
@@ -48,10 +48,42 @@ void observe_floats(const tensor_pair& pair, const operands& both, observation& 
   seen.underflows = underflows(seen.measured.magnitude, pair.run_type);
 }
 
+void observe_values(const tensor_pair& pair, const operands& both, bool exact, const element_counter& count_read,
+                    observation& seen) {
+  seen.all_padding =
+      both.size == 0 && element_count(pair.reference().shape) > 0 && pair.reference_valid_rows == nullptr;
+  if (both.size == 0) return;
+  if (!exact && !holds_integers(both)) return observe_floats(pair, both, count_read, seen);
+  seen.is = observation::kind::discrete;
+  seen.differing = find_differences(both);
+  if (seen.differing.count > 0) seen.measured = measure(both);
+  seen.holds_codes = !exact && info(pair.run_type).bits <= 8 && pair.run_type != dtype::boolean;
+}
+
+/// Who is told of the reading: of the elements as they pass, and of the values once it is done with them.
+struct reading_watchers {
+  element_counter count_read;
+  std::function<void(const pair_values&)> finish;
+};
+
+observation observe_watched(const tensor_pair& pair, bool exact, const exclusion& excluded,
+                            const reading_watchers& watchers) {
+  observation seen{.structure = misfit_of(pair), .format = stored_precision(pair.run_type), .guessed = pair.guessed};
+  if (is_summarised(pair)) {
+    if (!pair.fault) observe_summaries(pair, exact, seen);
+    return seen;
+  }
+  if (!pair.read) return seen;
+  const pair_values values = read_valid(pair);
+  observe_values(pair, operands(values.reference.view, values.run.view, excluded), exact, watchers.count_read, seen);
+  if (watchers.finish) watchers.finish(values);
+  return seen;
+}
+
 }  // namespace
 
 std::string attribute(const tensor_pair& pair, const std::string& key) {
-  for (const auto* attributes : {&pair.run_attributes, &pair.reference_attributes}) {
+  for (const auto* attributes : {&pair.run().attributes, &pair.reference().attributes}) {
     if (const auto found = attributes->find(key); found != attributes->end()) return found->second;
   }
   return {};
@@ -59,52 +91,42 @@ std::string attribute(const tensor_pair& pair, const std::string& key) {
 
 pair_values read_valid(const tensor_pair& pair) {
   pair_values values = pair.read();
-  drop_padding(pair, pair.run_attributes, pair.run_shape, values);
-  drop_padding(pair, pair.reference_attributes, pair.reference_shape, values);
+  drop_padding(pair, pair.run_valid_rows, pair.run().shape, values);
+  drop_padding(pair, pair.reference_valid_rows, pair.reference().shape, values);
   return values;
 }
 
 observation observe(const tensor_pair& pair, bool exact, const exclusion& excluded) {
-  observation seen{.structure = misfit_of(pair), .format = stored_precision(pair.run_type), .guessed = pair.guessed};
-  if (is_summarised(pair)) {
-    if (!pair.fault) observe_summaries(pair, exact, seen);
-    return seen;
-  }
-  if (!pair.read) return seen;
-
-  const pair_values values = read_valid(pair);
-  const operands both(values.reference.view, values.run.view, excluded);
-  seen.all_padding = both.size == 0 && element_count(pair.reference_shape) > 0 &&
-                     !pair.reference_attributes.contains(io::trace_key::valid_rows);
-  if (both.size == 0) return seen;
-  if (!exact && !holds_integers(both)) {
-    observe_floats(pair, both, seen);
-    return seen;
-  }
-  seen.is = observation::kind::discrete;
-  seen.differing = find_differences(both);
-  if (seen.differing.count > 0) seen.measured = measure(both);
-  seen.holds_codes = !exact && info(pair.run_type).bits <= 8 && pair.run_type != dtype::boolean;
-  return seen;
+  return observe_watched(pair, exact, excluded, {});
 }
 
 std::vector<observation> observe_all(const std::vector<tensor_pair>& pairs, bool exact, const char* stage,
                                      const progress_callback& progress) {
   std::vector<observation> seen(pairs.size());
-  std::vector<std::size_t> small, large;
+  std::vector<std::int64_t> positions(pairs.size());
+  std::iota(positions.begin(), positions.end(), 0);
   std::int64_t total = 0;
-  for (std::size_t i = 0; i < pairs.size(); ++i) {
-    (element_count(pairs[i].shape) < large_tensor ? small : large).push_back(i);
-    total += element_count(pairs[i].shape);
-  }
+  for (const tensor_pair& pair : pairs) total += element_count(pair.shape);
   std::atomic<std::int64_t> done = 0;
-  const auto observe_one = [&](std::size_t i) {
-    seen[i] = observe(pairs[i], exact);
-    if (progress) progress(stage, done += element_count(pairs[i].shape), total);
-  };
-  cpu::parallel_for(std::ssize(small), [&](std::int64_t i) { observe_one(small[i]); });
-  for (const std::size_t i : large) observe_one(i);
-
+  for_each_batch(pairs, positions, [&](std::span<const std::int64_t> batch) {
+    std::atomic<std::int64_t> left = 0;
+    finished_pages of_reference, of_run;
+    const element_counter count_read = [&](std::int64_t elements) {
+      left -= elements;
+      if (progress) progress(stage, done += elements, total);
+    };
+    const auto finish = [&](const pair_values& values) {
+      if (total < least_released_run) return;
+      of_reference.add(values.reference);
+      of_run.add(values.run);
+    };
+    const reading_watchers watchers{count_read, finish};
+    for (const std::int64_t at : batch) {
+      left += element_count(pairs[at].shape);
+      seen[at] = observe_watched(pairs[at], exact, {}, watchers);
+    }
+    count_read(left);
+  });
   return seen;
 }
 

@@ -234,7 +234,7 @@ const char* status_name(weight_status status) {
 }
 
 diff_tensor describe(const weight_pair& pair, const judged_weight& weight) {
-  diff_tensor tensor{pair.run_name, pair.reference_name, pair.rank, pair.read ? pair.shape : pair.run_shape};
+  diff_tensor tensor{pair.run_name, pair.reference_name, pair.rank, pair.read ? pair.shape : pair.run().shape};
   tensor.reference_type = pair.reference_type;
   tensor.run_type = pair.run_type;
   tensor.precision = weight.rounding.formats.back().name;

@@ -121,8 +121,8 @@ class weight_judge {
 
  private:
   weight_rounding stated_rounding(const weight_pair& pair) {
-    const weight_format ours = stated_format(pair.reference_type, pair.reference_attributes);
-    const weight_format theirs = stated_format(pair.run_type, pair.run_attributes);
+    const weight_format ours = stated_format(pair.reference_type, pair.reference().attributes);
+    const weight_format theirs = stated_format(pair.run_type, pair.run().attributes);
     if (exact_) return {{{.name = theirs.name}}};
     weight_rounding rounding{{ours, theirs}};
     rounding.reversed = ours.coarseness() > theirs.coarseness();

@@ -151,7 +151,7 @@ class gguf_pairer {
 
   /// Converters cut or pad a vocabulary at its end. RoBERTa's first positions are never used, and are dropped.
   void trim_rows(const claim& claimed, weight_pair& pair, weight_slice& of_stored) {
-    const dims &ours = pair.reference_shape, &theirs = pair.run_shape;
+    const dims &ours = pair.reference().shape, &theirs = pair.run().shape;
     if (ours.size() != 2 || theirs.size() != 2 || ours[1] != theirs[1] || ours[0] == theirs[0]) return;
     const std::string_view site = claimed.site->name;
     const std::int64_t rows = std::min(ours[0], theirs[0]);
@@ -167,12 +167,12 @@ class gguf_pairer {
   weight_slice cut(const claim& claimed, weight_pair& pair) {
     weight_slice of_stored;
     const std::optional<std::int64_t> expert = claimed.from->name.expert;
-    if (expert && pair.run_shape.size() > pair.reference_shape.size() && *expert < pair.run_shape[0]) {
+    if (expert && pair.run().shape.size() > pair.reference().shape.size() && *expert < pair.run().shape[0]) {
       of_stored = {0, *expert, *expert + 1};
       pair.run_name += formatted("[{}]", *expert);
     }
-    if (const int axis = pair.reference_shape.size() - 2; claimed.site->part != row_part::all && axis >= 0) {
-      const std::int64_t half = pair.reference_shape[axis] / 2;
+    if (const int axis = pair.reference().shape.size() - 2; claimed.site->part != row_part::all && axis >= 0) {
+      const std::int64_t half = pair.reference().shape[axis] / 2;
       const std::int64_t begin = claimed.site->part == row_part::first_half ? 0 : half;
       pair.slice = {axis, begin, begin + half};
       pair.layout = formatted("its rows {}..{}", begin, begin + half - 1);
@@ -187,12 +187,8 @@ class gguf_pairer {
     weight_pair pair{{.reference_name = original.name,
                       .run_name = stored.name,
                       .method = pair_method::name,
-                      .reference_shape = original.shape,
-                      .run_shape = stored.shape,
                       .reference_type = original.type,
                       .run_type = stored.type,
-                      .reference_attributes = original.attributes,
-                      .run_attributes = stored.attributes,
                       .reference_stored = &original,
                       .run_stored = claimed.stored}};
     if (claimed.stored == nullptr) {
@@ -218,7 +214,7 @@ class gguf_pairer {
   /// Sets the form, and either `read` or the fault in the shape.
   void lay_out(const weight_name& name, const dims& stored_shape, const std::function<loaded_tensor()>& read_stored,
                weight_pair& pair) {
-    const dims shape = pair.slice.shape_of(pair.reference_shape);
+    const dims shape = pair.slice.shape_of(pair.reference().shape);
     std::vector<stored_form> forms = forms_of(gguf_, name, shape);
     const dims expected = forms.front().stored_shape(shape);
     std::erase_if(forms, [&](const stored_form& form) {
@@ -272,9 +268,7 @@ class gguf_pairer {
 
 void swap_sides(weight_pair& pair) {
   std::swap(pair.reference_name, pair.run_name);
-  std::swap(pair.reference_shape, pair.run_shape);
   std::swap(pair.reference_type, pair.run_type);
-  std::swap(pair.reference_attributes, pair.run_attributes);
   std::swap(pair.reference_stored, pair.run_stored);
   pair.read_original = nullptr;
   if (!pair.read) return;

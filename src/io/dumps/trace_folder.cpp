@@ -4,6 +4,7 @@
 #include <filesystem>
 #include <iterator>
 
+#include "backend/cpu/parallel.hpp"
 #include "core/text.hpp"
 #include "io/dumps/trace_file.hpp"
 #include "io/formats/safetensors.hpp"
@@ -141,6 +142,18 @@ void report_stale_ranks(tensor_set& set, const std::map<std::string, rank_times>
   }
 }
 
+/// In the order of their numbers.
+std::vector<tensor_set> load_trace_files(const listing& files) {
+  std::vector<tensor_set> loaded;
+  for (const auto& [number, path] : files.numbered) loaded.push_back({.path = path});
+  cpu::parallel_for(std::ssize(loaded), [&](std::int64_t index) {
+    tensor_set& file = loaded[index];
+    file = load_safetensors(file.path);
+    within(file.path, [&] { describe_traced_tensors(file); });
+  });
+  return loaded;
+}
+
 /// Appends one rank's tensors, and returns the metadata of its last file.
 metadata read_rank(tensor_set& set, int rank, const fs::path& folder, rank_times& times) {
   listing files = list_folder(folder, number_of_trace_file);
@@ -155,10 +168,11 @@ metadata read_rank(tensor_set& set, int rank, const fs::path& folder, rank_times
 
   metadata last;
   std::int64_t previous = -1, tensors = 0;
+  std::vector<tensor_set> loaded = load_trace_files(files);
+  auto next = loaded.begin();
   for (const auto& [number, path] : files.numbered) {
-    tensor_set file = load_safetensors(path);
+    tensor_set file = std::move(*next++);
     within(path.string(), [&] {
-      describe_traced_tensors(file);
       times.ended = count_of(file.attributes, trace_metadata::time);
       times.replaced = count_of(file.attributes, trace_metadata::replaces);
     });
@@ -178,6 +192,7 @@ metadata read_rank(tensor_set& set, int rank, const fs::path& folder, rank_times
     set.ordered = set.ordered && (file.ordered || file.tensors.size() < 2);
     tensors += std::ssize(file.tensors);
     for (stored_tensor& tensor : file.tensors) tensor.rank = rank;
+    if (set.tensors.empty()) set.tensors.swap(file.tensors);
     std::ranges::move(file.tensors, std::back_inserter(set.tensors));
     std::ranges::move(file.warnings, std::back_inserter(set.warnings));
     last = std::move(file.attributes);

@@ -2,12 +2,13 @@
 
 #include <algorithm>
 #include <cstring>
-#include <tuple>
+#include <utility>
 
 #include "io/coverage.hpp"
 #include "io/formats/readers.hpp"
 #include "io/json.hpp"
 #include "io/limits.hpp"
+#include "io/mapping.hpp"
 #include "io/order.hpp"
 #include "io/path.hpp"
 #include "io/refusal.hpp"
@@ -102,9 +103,8 @@ stored_tensor describe_entry(const header_entry& entry, const source_ptr& file, 
 
 /// The format forbids overlaps and holes. An overlap shows one tensor's values under another's name, so it is refused.
 void check_coverage(std::vector<header_entry> entries, std::uint64_t present, tensor_set& set) {
-  std::sort(entries.begin(), entries.end(), [](const header_entry& a, const header_entry& b) {
-    return std::tie(a.offsets[0], a.offsets[1]) < std::tie(b.offsets[0], b.offsets[1]);
-  });
+  const auto place = [](const header_entry& entry) { return std::pair(entry.offsets[0], entry.offsets[1]); };
+  if (!std::ranges::is_sorted(entries, {}, place)) std::ranges::sort(entries, {}, place);
   std::uint64_t covered = 0;
   const header_entry* previous = nullptr;
   for (const header_entry& entry : entries) {
@@ -162,6 +162,7 @@ tensor_set read_safetensors(const source_ptr& file, const load_options&) {
 
   tensor_set set{.path = file->path(), .format = "safetensors"};
   std::vector<header_entry> entries = parse_header(held.bytes.substr(length_bytes, header_bytes), set.attributes);
+  release_pages(held.bytes.substr(0, data_start));
   set.tensors.reserve(entries.size());
   for (const header_entry& entry : entries) {
     set.tensors.push_back(within("tensor", entry.name, [&] { return describe_entry(entry, file, data_start); }));

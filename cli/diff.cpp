@@ -7,7 +7,7 @@
 #include "command.hpp"
 #include "core/format.hpp"
 #include "kernelscope/detail/files.hpp"
-#include "progress.hpp"
+#include "report/progress.hpp"
 
 namespace kernelscope::cli {
 namespace {

@@ -12,7 +12,7 @@
 #include "core/format.hpp"
 #include "core/text.hpp"
 #include "io/unchanged.hpp"
-#include "progress.hpp"
+#include "report/progress.hpp"
 
 namespace kernelscope::cli {
 namespace {

@@ -18,7 +18,7 @@ endif()
 file(GLOB sources CONFIGURE_DEPENDS native/*.cpp)
 # The library does not export its internal functions, so the module compiles the few that it uses. Only files that keep
 # no state belong here.
-foreach(file core/format core/layout core/text print/list_text print/switches)
+foreach(file core/format core/layout core/text print/list_text print/switches report/progress)
   list(APPEND sources ${PROJECT_SOURCE_DIR}/src/${file}.cpp)
 endforeach()
 nanobind_add_module(kernelscope_python STABLE_ABI NB_SUPPRESS_WARNINGS ${sources})

@@ -2,15 +2,16 @@
 
 import html
 import os
+import sys
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cache
 from typing import Any
 
 from . import _core
 from ._borrowed import dtype_name
 from ._load import Path
 from ._measure import Explanation
-from ._printed import Printed
 
 
 @dataclass(frozen=True)
@@ -72,15 +73,28 @@ class Sensitivity:
     worst_name: str = ""
 
 
+class Written:
+    """A report's text, JSON and HTML. Each is built when it is first asked for."""
+
+    def __init__(self, findings: _core.Findings) -> None:
+        self._writers = {"text": cache(findings.text), "json": cache(findings.json), "html": cache(findings.html)}
+
+    def __getitem__(self, form: str) -> str:
+        return self._writers[form]()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """The findings cannot be pickled, so a copy is a dict of all three."""
+        return dict, ({form: self[form] for form in self._writers},)
+
+
 @dataclass(frozen=True, repr=False)
-class Report(Printed):
+class Report:
     """True if it is `ok`. `faults` holds the first fault, then later suspects that it does not explain.
 
     `verdict` is ok, fault or undecided. For the last, `to_settle` says what would decide it.
     """
 
-    _json: str = field(compare=False)
-    _html: str = field(compare=False)
+    _written: Written | dict[str, str] = field(compare=False)
     ok: bool
     incomplete: bool
     tensors: tuple[Pair, ...]
@@ -102,21 +116,25 @@ class Report(Printed):
     def __bool__(self) -> bool:
         return self.ok
 
+    def __repr__(self) -> str:
+        return self._written["text"].rstrip("\n")
+
     def to_json(self) -> str:
         """What `kernelscope diff --json` prints."""
-        return self._json
+        return self._written["json"]
 
     def to_html(self) -> str:
         """What `kernelscope diff --html` writes."""
-        return self._html
+        return self._written["html"]
 
     def _repr_html_(self) -> str:
         # The frame keeps the page's styles and script apart from the notebook's.
         style = "width: 100%; height: 40em; border: 0; resize: vertical"
-        return f'<iframe sandbox="allow-scripts" style="{style}" srcdoc="{html.escape(self._html)}"></iframe>'
+        return f'<iframe sandbox="allow-scripts" style="{style}" srcdoc="{html.escape(self.to_html())}"></iframe>'
 
 
 def report_from(fields: dict[str, Any]) -> Report:
+    fields["_written"] = Written(fields["_written"])
     fields["sensitivity"] = Sensitivity(**fields["sensitivity"])
     for key, kind in (("tensors", Pair), ("faults", Fault), ("notes", Note)):
         fields[key] = tuple(kind(**each) for each in fields[key])
@@ -144,7 +162,8 @@ def diff(
 ) -> Report:
     """`kernelscope diff`, with the same options. `precision` is one format, or a mapping from globs to formats.
 
-    Raises Error if a file cannot be read, or if there is nothing to compare.
+    Other threads run meanwhile, and Ctrl-C stops it. Raises Error if a file cannot be read, or if there is nothing
+    to compare.
     """
     fields = _core.diff(
         os.fsdecode(reference),
@@ -157,5 +176,6 @@ def diff(
         None if dtype is None else dtype_name(dtype),
         shape,
         bool(require_decided),
+        sys.stderr is not None and sys.stderr.isatty(),
     )
     return report_from(fields)

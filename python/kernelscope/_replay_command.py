@@ -7,7 +7,6 @@ import functools
 import os
 import pathlib
 import sys
-import time
 import traceback
 import warnings
 from collections.abc import Callable, Iterator
@@ -17,8 +16,6 @@ from ._diff import Report
 from ._load import load
 
 FAULT, TROUBLE = 1, 2
-# Without a terminal, progress goes to a log, which should not fill up with it.
-SECONDS_BETWEEN_LINES = 20
 LONGEST_PROGRESS = 78
 
 
@@ -56,14 +53,10 @@ def parser() -> argparse.ArgumentParser:
 class Progress:
     def __init__(self) -> None:
         self.on_terminal = sys.stderr.isatty()
-        self.last_line = time.monotonic()
 
     def show(self, text: str) -> None:
         if self.on_terminal:
             print(f"\r\033[K{printable(text)[:LONGEST_PROGRESS]}", end="", file=sys.stderr, flush=True)
-        elif text and time.monotonic() - self.last_line > SECONDS_BETWEEN_LINES:
-            self.last_line = time.monotonic()
-            print(f"kernelscope: {printable(text)}", file=sys.stderr, flush=True)
 
 
 def refuse_bad_outputs(given: argparse.Namespace) -> None:

@@ -30,7 +30,7 @@ void bind_machine(nb::module_& module);
 void bind_replay(nb::module_& module);
 void bind_weights(nb::module_& module);
 
-nb::object report_fields(const diff_report& report);
+nb::object report_fields(diff_report whole);
 
 /// Names come from files and need not be UTF-8. They cross as `os.fsdecode` and `os.fsencode` have them.
 nb::object plain(const std::string& text);

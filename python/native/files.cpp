@@ -7,6 +7,7 @@
 
 #include "binding.hpp"
 #include "core/layout.hpp"
+#include "interruptible.hpp"
 #include "kernelscope/detail/files.hpp"
 #include "kernelscope/diff.hpp"
 #include "kernelscope/load.hpp"
@@ -158,7 +159,7 @@ nb::object note_fields(const diff_note& note) {
 
 nb::object diff_fields(const nb::str& reference, const nb::str& run, bool exact, bool strict, const nb::str& baseline,
                        const std::vector<std::string>& precision, const nb::str& map, const optional_text& type,
-                       const optional_shape& shape, bool require_decided) {
+                       const optional_shape& shape, bool require_decided, bool shows_bar) {
   const diff_options options{.exact = exact,
                              .strict = strict,
                              .baseline = bytes_of(baseline),
@@ -166,16 +167,25 @@ nb::object diff_fields(const nb::str& reference, const nb::str& run, bool exact,
                              .map = bytes_of(map),
                              .load = options_for(type, shape),
                              .require_decided = require_decided};
-  const std::string reference_path = bytes_of(reference), run_path = bytes_of(run);
-  return report_fields(without_gil([&] { return diff(reference_path, run_path, options); }));
+  const auto job = [reference_path = bytes_of(reference), run_path = bytes_of(run), options](const auto& progress) {
+    diff_options watched = options;
+    watched.progress = progress;
+    return diff(reference_path, run_path, watched);
+  };
+  return report_fields(interruptible(shows_bar, job));
+}
+
+template <std::string (*Write)(const diff_report&)>
+nb::object written(const diff_report& report) {
+  return plain(without_gil([&] { return Write(report); }));
 }
 
 }  // namespace
 
-nb::object report_fields(const diff_report& report) {
-  return fields({{"_text", to_string(report)},
-                 {"_json", to_json(report)},
-                 {"_html", to_html(report)},
+nb::object report_fields(diff_report whole) {
+  const nb::object findings = nb::cast(std::move(whole));
+  const auto& report = nb::cast<const diff_report&>(findings);
+  return fields({{"_written", findings},
                  {"ok", report.ok()},
                  {"verdict", std::string(report.verdict())},
                  {"to_settle", report.to_settle},
@@ -220,6 +230,10 @@ void bind_files(nb::module_& module) {
   module.def("explain", [](const tensor_view& reference, const tensor_view& run, std::uintptr_t on) {
     return explanation_fields(without_gil([&] { return explain(reference, run, stream_at(on)); }));
   });
+  nb::class_<diff_report>(module, "Findings")
+      .def("text", written<to_string>)
+      .def("json", written<to_json>)
+      .def("html", written<to_html>);
   module.def("diff", diff_fields);
 }
 

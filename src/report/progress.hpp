@@ -1,5 +1,6 @@
 #pragma once
 
+#include <atomic>
 #include <chrono>
 #include <cstdint>
 #include <functional>
@@ -7,7 +8,7 @@
 #include <string>
 #include <string_view>
 
-namespace kernelscope::cli {
+namespace kernelscope {
 
 /// Whether standard error is a terminal that this job has in the foreground.
 bool has_terminal();
@@ -22,10 +23,13 @@ class progress_bar {
   progress_bar();
   progress_bar(const progress_bar&) = delete;
   progress_bar& operator=(const progress_bar&) = delete;
-  ~progress_bar();
+  ~progress_bar() { close(); }
 
   /// Safe to call from several threads, and cheap enough to call for every tensor.
   void update(std::string_view stage, std::int64_t done, std::int64_t total);
+
+  /// Erases the bar for good.
+  void close();
 
   /// `update`, for the library's options. The bar must outlive it.
   std::function<void(std::string_view, std::int64_t, std::int64_t)> callback() {
@@ -35,7 +39,7 @@ class progress_bar {
  private:
   using clock = std::chrono::steady_clock;
 
-  const bool enabled_;
+  std::atomic<bool> enabled_;
   std::mutex mutex_;
   bool visible_ = false;
   clock::time_point next_draw_;
@@ -44,4 +48,4 @@ class progress_bar {
   std::int64_t stage_first_ = 0;
 };
 
-}  // namespace kernelscope::cli
+}  // namespace kernelscope

@@ -1,4 +1,4 @@
-#include "progress.hpp"
+#include "report/progress.hpp"
 
 #include <sys/ioctl.h>
 #include <unistd.h>
@@ -9,7 +9,7 @@
 #include "core/environment.hpp"
 #include "core/format.hpp"
 
-namespace kernelscope::cli {
+namespace kernelscope {
 namespace {
 
 constexpr std::chrono::milliseconds first_draw(500);
@@ -41,14 +41,15 @@ void start_fresh_line() {
 
 progress_bar::progress_bar() : enabled_(can_draw()), next_draw_(clock::now() + first_draw) {}
 
-progress_bar::~progress_bar() {
-  if (visible_) std::fputs(erase_line, stderr);
+void progress_bar::close() {
+  const std::lock_guard lock(mutex_);
+  if (enabled_.exchange(false) && visible_) std::fputs(erase_line, stderr);
 }
 
 void progress_bar::update(std::string_view stage, std::int64_t done, std::int64_t total) {
   if (!enabled_ || total <= 0) return;
   const std::unique_lock lock(mutex_, std::try_to_lock);
-  if (!lock) return;
+  if (!lock || !enabled_) return;
   const clock::time_point now = clock::now();
   if (stage != stage_) {
     stage_ = stage;
@@ -74,4 +75,4 @@ void progress_bar::update(std::string_view stage, std::int64_t done, std::int64_
   visible_ = true;
 }
 
-}  // namespace kernelscope::cli
+}  // namespace kernelscope

@@ -7,13 +7,12 @@ import argparse
 import json
 import os
 import statistics
-import subprocess
 import tempfile
-import time
 from pathlib import Path
 
 import ml_dtypes
 import numpy as np
+from diff_runs import seconds_and_heap
 
 SHAPE = [1024, 4096]
 PAIRS_IN_1_5_GIB = 64
@@ -41,19 +40,6 @@ def write_trace(path: Path, dtype: str, values: bytes, count: int) -> None:
         os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
 
 
-def seconds_and_heap(command: list[str]) -> tuple[float, float]:
-    """The heap is the most anonymous memory that was seen resident, in MiB."""
-    start, heap = time.perf_counter(), 0.0
-    with subprocess.Popen(command, stdout=subprocess.DEVNULL) as process:
-        while process.poll() is None:
-            lines = Path(f"/proc/{process.pid}/status").read_text().splitlines()
-            heap = max([heap, *(int(line.split()[1]) / 1024 for line in lines if line.startswith("RssAnon"))])
-            time.sleep(0.002)
-    if process.returncode != 0:
-        raise subprocess.CalledProcessError(process.returncode, command)
-    return time.perf_counter() - start, heap
-
-
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("program")
@@ -65,7 +51,7 @@ def main() -> None:
             reference, run = Path(folder, "reference.safetensors"), Path(folder, "run.safetensors")
             write_trace(reference, "F32", values.tobytes(), count)
             write_trace(run, "BF16", values.astype(ml_dtypes.bfloat16).tobytes(), count)
-            runs = [seconds_and_heap([args.program, "diff", str(reference), str(run)]) for _ in range(6)][1:]
+            runs = [seconds_and_heap(args.program, reference, run, status=0) for _ in range(6)][1:]
         results.append([statistics.median(column) for column in zip(*runs, strict=True)])
     for (name, unit), usual, long in zip((("time", "s"), ("heap", "MiB")), *results, strict=True):
         figure = {"name": f"diff of 15 GiB, {name}", "value": long, "unit": unit}

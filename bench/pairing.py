@@ -9,9 +9,11 @@ from __future__ import annotations
 import argparse
 import json
 import os
+import re
 import subprocess
 import tempfile
 from collections.abc import Callable
+from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
 import numpy as np
@@ -81,28 +83,33 @@ CASES: dict[str, Writer] = {
 
 def measure(program: Path, reference: Path, run: Path) -> tuple[int, float, float]:
     """The pairs compared, the seconds of CPU, and the peak resident MiB."""
-    with tempfile.TemporaryFile() as output:
-        child = subprocess.Popen([program, "diff", reference, run, "--json"], stdout=output)
-        usage = os.wait4(child.pid, 0)[2]
-        output.seek(0)
-        return json.load(output)["compared"], usage.ru_utime + usage.ru_stime, usage.ru_maxrss / 1024
+    child = subprocess.Popen([program, "diff", reference, run], stdout=subprocess.PIPE, text=True)
+    count = re.search(r"(?:OK: |UNDECIDED: |tensor \d+ of )(\d+)", child.stdout.read() if child.stdout else "")
+    usage = os.wait4(child.pid, 0)[2]
+    if count is None:
+        raise SystemExit("diff gave no verdict")
+    return int(count[1]), usage.ru_utime + usage.ru_stime, usage.ru_maxrss / 1024
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("program", type=Path)
     parser.add_argument("--counts", type=int, nargs="+", default=[10_000, 100_000])
+    parser.add_argument("--only", choices=CASES)
     args = parser.parse_args()
+    # A child's peak starts from its parent's, so the parent is a process that starts while this one is small.
+    launcher = ProcessPoolExecutor(1)
+    launcher.submit(int).result()
     for count in args.counts:
         rng = np.random.default_rng(0)
         values = rng.standard_normal((count, *SHAPE), np.float32)
         rounded = values.astype(np.float16).astype(np.float32)
-        for case, write in CASES.items():
+        for case in [args.only] if args.only else CASES:
             with tempfile.TemporaryDirectory() as folder:
                 reference, run = Path(folder, "reference"), Path(folder, "run")
                 same_names(reference, values)
-                write(run, rounded)
-                paired, seconds, peak = measure(args.program, reference, run)
+                CASES[case](run, rounded)
+                paired, seconds, peak = launcher.submit(measure, args.program, reference, run).result()
             name = f"diff of {count} tensors, {case}, {paired} paired"
             print(json.dumps({"name": f"{name}: CPU time", "value": seconds, "unit": "s"}))
             print(json.dumps({"name": f"{name}: peak memory", "value": peak, "unit": "MiB"}), flush=True)

@@ -13,33 +13,53 @@ from pathlib import Path
 from typing import Any
 
 HERE = Path(__file__).resolve().parent
+Command = list[str]
 Figure = dict[str, Any]
 
 
-def benchmarks(build: Path) -> dict[str, list[list[str]]]:
-    def programs(extension: str) -> list[list[str]]:
-        return [[str(build / "bin" / source.stem)] for source in sorted(HERE.glob(f"*_bench.{extension}"))]
+def benchmarks(build: Path, headline_only: bool) -> dict[str, list[Command]]:
+    """The headline figures are those of the first table in docs/performance.md."""
 
-    def script(name: str, *arguments: object) -> list[str]:
+    def program(name: str) -> Command:
+        return [str(build / "bin" / name)]
+
+    def script(name: str, *arguments: object) -> Command:
         return [sys.executable, str(HERE / name), *map(str, arguments)]
 
-    program = build / "bin" / "kernelscope"
-    return {
-        "cpu": [
-            *programs("cpp"),
-            script("cpu_peers.py", "--", program),
-            script("long_trace.py", program),
-            script("pairing.py", program),
-            script("record_cost.py", program),
-        ],
-        "gpu": [
-            *programs("cu"),
+    def other_programs(extension: str, listed: list[Command]) -> list[Command]:
+        found = [program(source.stem) for source in sorted(HERE.glob(f"*_bench.{extension}"))]
+        return [command for command in found if command not in listed]
+
+    kernelscope = build / "bin" / "kernelscope"
+    cpu = [
+        script("decoder_traces.py", kernelscope),
+        script("cpu_peers.py", "--", kernelscope),
+        script("explain.py", "diff", kernelscope),
+        script("diff_heap.py", kernelscope),
+        script("pairing.py", kernelscope, *(["--only", "same names"] if headline_only else [])),
+        program("trace_bench"),
+        script("kernels/check_time.py"),
+    ]
+    gpu = [
+        script("explain.py", "assert_close"),
+        program("reduce_bench"),
+        program("convert_bench"),
+        program("trace_gpu_bench"),
+    ]
+    if not headline_only:
+        cpu += [
+            *other_programs("cpp", cpu),
+            script("long_trace.py", kernelscope),
+            script("record_cost.py", kernelscope),
+        ]
+        gpu += [
+            *other_programs("cu", gpu),
             script("torch_peers.py"),
             script("assert_close.py"),
             script("timing_accuracy.py", "--build", build),
             script("include_cost.py"),
-        ],
-    }
+        ]
+    return {"cpu": cpu, "gpu": gpu}
 
 
 def as_row(figure: Figure) -> str:
@@ -48,7 +68,7 @@ def as_row(figure: Figure) -> str:
         share = f" ({figure['value'] / figure['against_value']:.0%})" if figure["against_value"] else ""
         beside.append(f"{figure['against']} {figure['against_value']:.4g}{share}")
     beside += [f"{peer} {value:.4g}" for peer, value in figure.get("peers", {}).items()]
-    return f"{figure['name']:<58}{figure['value']:>10.4g} {unit:<6} {'; '.join(beside)}"
+    return f"{figure['name']:<72}{figure['value']:>10.4g} {unit:<6} {'; '.join(beside)}"
 
 
 def main() -> int:
@@ -56,6 +76,7 @@ def main() -> int:
     parser.add_argument("build", type=Path)
     parser.add_argument("--json", type=Path, help="also write the figures here")
     parser.add_argument("--only", choices=["cpu", "gpu"])
+    parser.add_argument("--headline", action="store_true", help="only the main figures, which take a few minutes")
     args = parser.parse_args()
     build = args.build.resolve()
 
@@ -66,7 +87,7 @@ def main() -> int:
         groups.remove("gpu")
     figures: dict[str, Figure] = {}
     failed = []
-    for command in (command for group in groups for command in benchmarks(build)[group]):
+    for command in (command for group in groups for command in benchmarks(build, args.headline)[group]):
         print("running", *command, file=sys.stderr)
         environment = {**os.environ, "PYTHONPATH": str(build / "python")}
         result = subprocess.run(command, stdout=subprocess.PIPE, text=True, env=environment)

@@ -168,7 +168,7 @@ class checker {
     for (const test_case& which : plan_.early) attempt(which);
     for (const test_case& which : plan_variations(forward_, base)) attempt(which);
     if (takes_odd_sizes) {
-      for (const test_case& which : plan_odd_variations(plan_.odd)) attempt(which);
+      for (const test_case& which : plan_odd_variations(forward_, plan_.odd)) attempt(which);
     }
     for (const test_case& which : plan_.late) attempt(which);
     if (backward_) run_backward_sizes();

@@ -15,7 +15,7 @@ constexpr std::int64_t smallest_tile = 4;
 /// A kernel that needs whole vectors refuses most other sizes. These steps give it partial tiles all the same.
 constexpr std::int64_t vector_steps[] = {8, 16};
 constexpr int mixed_cases = 8;
-/// So many of the first tensors each get a NaN, or far rows.
+/// So many of the first tensors each get a variation that applies to one.
 constexpr int most_single_tensors = 4;
 
 void check_sizes(const std::vector<kernel_size>& sizes) {
@@ -84,7 +84,14 @@ void add_mixed(const std::vector<kernel_size>& sizes, std::uint64_t seed, std::v
   }
 }
 
-void add_for_each_tensor(const session& known, const kernel_sizes& sizes, variation id, std::vector<test_case>& cases) {
+/// Offsets in two factors would multiply, until f32 cannot hold their product's units.
+bool applies_to_one_tensor(variation id) {
+  using enum variation;
+  return id == above || id == below || id == far_rows || facts_of(id).name.starts_with("nan");
+}
+
+void add_variation(const session& known, const kernel_sizes& sizes, variation id, std::vector<test_case>& cases) {
+  if (!applies_to_one_tensor(id)) return cases.push_back({sizes, id});
   int added = 0;
   for (int at = 0; at < std::ssize(known.roles) && added < most_single_tensors; ++at) {
     if (id != variation::far_rows && !known.roles[at].may_vary) continue;
@@ -121,20 +128,17 @@ std::vector<test_case> plan_variations(const session& known, const kernel_sizes&
     const bool is_unasked = (each.id == variation::row_alone && known.options.batch.empty()) ||
                             (each.id == variation::in_place && known.options.in_place.empty()) ||
                             (each.kind == "large_offsets" && !known.options.large_offsets);
-    if (each.kind == "sizes" || is_unasked) continue;
-    if (each.name.starts_with("nan") || each.id == variation::far_rows) {
-      add_for_each_tensor(known, sizes, each.id, cases);
-    } else {
-      cases.push_back({sizes, each.id});
-    }
+    if (each.kind != "sizes" && !is_unasked) add_variation(known, sizes, each.id, cases);
   }
   return cases;
 }
 
-std::vector<test_case> plan_odd_variations(const kernel_sizes& odd) {
+std::vector<test_case> plan_odd_variations(const session& known, const kernel_sizes& odd) {
   std::vector<test_case> cases;
   using enum variation;
-  for (const variation id : {small, large, above, below, padded_rows, repeat, gradients}) cases.push_back({odd, id});
+  for (const variation id : {small, large, above, below, opposed, padded_rows, repeat, gradients}) {
+    add_variation(known, odd, id, cases);
+  }
   return cases;
 }
 

@@ -19,7 +19,7 @@ size_plan plan_sizes(const std::vector<kernel_size>& sizes, const switches& enab
 /// The variations at sizes that the kernel is known to take.
 std::vector<test_case> plan_variations(const session& known, const kernel_sizes& sizes);
 /// Those that are worth trying again where a tile is partly filled.
-std::vector<test_case> plan_odd_variations(const kernel_sizes& odd);
+std::vector<test_case> plan_odd_variations(const session& known, const kernel_sizes& odd);
 
 /// The sizes to try in place of this one, smallest first, when a failure is shrunk.
 std::vector<std::int64_t> smaller_sizes(const kernel_size& size, std::int64_t value);

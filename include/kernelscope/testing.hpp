@@ -54,9 +54,10 @@ inline std::string why_not_close(const tensor_view& actual, const tensor_view& e
 
 namespace detail {
 
-/// A test framework shows nothing of a pass, so cases that were never reached must fail it.
+/// A test framework shows nothing of a pass, so one that left out much must fail.
 inline std::string why_not_passed(const kernel_check& result) {
   if (!result.ok()) return to_string(result);
+  if (result.cases.front().outcome != "passed") return "FAILED: the typical case was not checked\n" + to_string(result);
   for (const kernel_case& each : result.cases) {
     if (each.outcome == "not_reached")
       return "FAILED: the time ran out; raise `seconds`, or skip some checks\n" + to_string(result);

@@ -63,6 +63,14 @@ def reproducer(functions: Mapping[str, Function], options: Mapping[str, object])
     return f"ks.testing.check_kernel({', '.join(names + given)})"
 
 
+def warn_of_gaps(cases: Sequence[KernelCase], seconds: float) -> None:
+    """A test shows nothing of a pass but its warnings."""
+    if cases[0].outcome != "passed":
+        warnings.warn(f"check_kernel: the typical case is {cases[0].outcome}: {cases[0].reason}", stacklevel=3)
+    if missed := sum(each.outcome == "not_reached" for each in cases):
+        warnings.warn(f"check_kernel: {missed} of {len(cases)} cases were not reached in {seconds:g} s", stacklevel=3)
+
+
 def check_kernel(
     kernel: Function,
     reference: Function,
@@ -82,9 +90,10 @@ def check_kernel(
 ) -> KernelCheck:
     """Tries a kernel on many sizes, layouts and values, and raises AssertionError at the smallest case that fails.
 
-    `inputs(**sizes)` returns the arguments of both functions. A size that is a number may have any value, and one that
-    is a tuple only those. The reference is also called in f64, and how far rounding moves it sets the limits. `writes`
-    has the positions of the arguments that the kernel writes, and `fixed` those whose values must stay as given.
+    `inputs(**sizes)` returns the arguments of both functions, as a tuple or a dict. A size that is a number may have
+    any value, and one that is a tuple only those. The reference is also called in f64, and how far rounding moves it
+    sets the limits. `writes` has the positions of the arguments that the kernel writes, and `fixed` those whose values
+    must stay as given.
 
     `skip` names kinds of check to leave out. `batch` names a size along which a row's bits must not depend on its
     batch. `in_place` maps a written argument to an input whose memory it may share. `precision` is a format that the
@@ -95,6 +104,10 @@ def check_kernel(
 
     from ._check_subject import Arguments, Subject, seeded
 
+    functions = {"kernel": kernel, "reference": reference, "inputs": inputs}
+    for role, function in functions.items():
+        if not callable(function):
+            raise TypeError(f"{role} is a {type(function).__name__}; expected a function")
     named = plain_sizes(sizes or {})
     # This first call also starts the GPU, whose generator can be seeded only then.
     with seeded(seed):
@@ -117,10 +130,10 @@ def check_kernel(
         stream = 0 if subject.gpu is None else torch.cuda.current_stream().cuda_stream
         fields = _core.check_kernel(subject, named, stream, *options.values(), float(seconds), only or "")
     if (failing := fields.pop("failing")) is not None:
-        functions = {"kernel": kernel, "reference": reference, "inputs": inputs}
         line = reproducer(functions, {"sizes": named, "writes": written, **options, "only": failing})
         raise AssertionError(f"{fields['_text']}  To reproduce it:\n    {line}")
     cases = tuple(KernelCase(**each) for each in fields.pop("cases"))
-    if missed := sum(each.outcome == "not_reached" for each in cases):
-        warnings.warn(f"check_kernel: {missed} of {len(cases)} cases were not reached in {seconds:g} s", stacklevel=2)
+    warn_of_gaps(cases, seconds)
+    fields["notes"] = (*fields["notes"], *subject.notes)
+    fields["_text"] += "".join(f"  note: {note}\n" for note in subject.notes)
     return KernelCheck(cases=cases, **fields)

@@ -3,7 +3,7 @@
 import contextlib
 import random
 import sys
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import torch
@@ -16,13 +16,14 @@ from ._check_tensors import (
     Guard,
     KernelWatch,
     Placed,
+    UnusableResult,
     describe_input,
     describe_result,
+    in_order_of,
     is_same_tensor,
     results_in,
     tensor_at,
 )
-from ._core import Error
 
 Function = Callable[..., Any]
 
@@ -52,10 +53,11 @@ class Arguments:
     """What `inputs` returned: its distinct tensors, and how to put others in their places."""
 
     def __init__(self, given: object) -> None:
-        self.count = len(given) if isinstance(given, tuple | list) else 1
-        with_paths, self.structure = tree_flatten_with_path(
-            tuple(given) if isinstance(given, tuple | list) else (given,)
-        )
+        self.keywords = list(given) if isinstance(given, Mapping) else []
+        given = tuple(given.values()) if isinstance(given, Mapping) else given
+        values = tuple(given) if isinstance(given, tuple | list) else (given,)
+        self.count = len(values)
+        with_paths, self.structure = tree_flatten_with_path(values)
         self.leaves = [leaf for _, leaf in with_paths]
         self.tensors: list[Tensor] = []
         # For each tensor, the paths that lead to it. For each leaf that is one, its place among the tensors.
@@ -76,7 +78,7 @@ class Arguments:
 
     def name_of(self, at: int) -> str:
         path = self.paths[at][0]
-        return f"argument {path[0].idx}{keystr(path[1:])}"
+        return f"argument {self.keywords[path[0].idx] if self.keywords else path[0].idx}{keystr(path[1:])}"
 
     def describe(self, writes: Sequence[int]) -> list[Described]:
         return [
@@ -87,9 +89,10 @@ class Arguments:
     def others(self) -> str:
         return repr([leaf for at, leaf in enumerate(self.leaves) if at not in self.places])
 
-    def with_tensors(self, tensors: Sequence[Tensor]) -> Sequence[Any]:
+    def give_to(self, function: Function, tensors: Sequence[Tensor]) -> object:
         leaves = [tensors[self.places[at]] if at in self.places else leaf for at, leaf in enumerate(self.leaves)]
-        return tree_unflatten(leaves, self.structure)  # type: ignore[no-any-return]
+        values = tree_unflatten(leaves, self.structure)
+        return function(**dict(zip(self.keywords, values, strict=True))) if self.keywords else function(*values)
 
 
 class Subject:
@@ -102,6 +105,9 @@ class Subject:
         self.side: Any = None
         # None until the kernel has been watched once.
         self.lends_tensors: bool | None = None
+        self.result_names: list[str] = []
+        # What the user should know of the backward pass.
+        self.notes: list[str] = []
 
     def make_inputs(self, sizes: Iterable[tuple[str, int]], seed: int) -> Answer:
         try:
@@ -118,25 +124,27 @@ class Subject:
     def allocate(self, size: int, gpu: int | None) -> Tensor:
         return torch.empty(size, dtype=torch.uint8, device="cpu" if gpu is None else gpu)
 
-    def run(self, function: Function, tensors: list[Tensor]) -> object:
+    def forward(self, function: Function, tensors: Sequence[Tensor]) -> dict[str, Any]:
+        results = results_in(self.arguments.give_to(function, tensors))
+        if function is self.reference:
+            self.result_names = list(results)
+        return in_order_of(self.result_names, results)
+
+    def run(self, function: Function, tensors: list[Tensor]) -> dict[str, Any]:
         for tensor, given in zip(tensors, self.arguments.tensors, strict=True):
             tensor.requires_grad_(given.requires_grad)
-        return function(*self.arguments.with_tensors(tensors))
-
-    def name_of_result(self, at: int, count: int) -> str:
-        return "the result" if count == 1 else f"result {at}"
+        return self.forward(function, tensors)
 
     def call(self, function: Function, placed: Sequence[Placed], watch: Any) -> Answer:
         tensors = [tensor_at(each) for each in placed]
         try:
             with watch:
-                returned = self.run(function, tensors)
+                results = self.run(function, tensors)
+        except UnusableResult:
+            raise
         except Exception as problem:
             return Answer(refusal=refusal_for(problem))
-        results = results_in(returned)
-        return Answer(
-            [describe_result(each, self.name_of_result(at, len(results)), tensors) for at, each in enumerate(results)]
-        )
+        return Answer([describe_result(each, name, tensors) for name, each in results.items()])
 
     def call_reference(self, placed: Sequence[Placed]) -> Answer:
         return self.call(self.reference, placed, contextlib.nullcontext())
@@ -160,90 +168,8 @@ class Subject:
         """Another library's streams would be drawn into the capture, and it may not survive that."""
         return "it lends its tensors to another library" if self.lends_tensors else ""
 
-    def backward(self) -> "Backward | str":
-        if self.writes:
-            return "it writes into its arguments"
-        found = Backward(self.kernel, self.reference, self.inputs, (), self.typical)
-        try:
-            return found.find_gradients() or found
-        except Error:
-            raise
-        except Exception as problem:
-            return found if found.is_asked_for and found.wanted else f"it has no backward pass: {refusal_for(problem)}"
+    def backward(self) -> "Subject | str":
+        """Or why there is none to check."""
+        from ._check_backward import backward_of
 
-
-def has_own_backward(results: Iterable[Tensor]) -> bool:
-    """Whether the author wrote any part of it. The rest is PyTorch's, and right."""
-    waiting, seen = [each.grad_fn for each in results], set()
-    while waiting:
-        node = waiting.pop()
-        if isinstance(node, torch.autograd.function.BackwardCFunction):
-            return True
-        if node is not None and node not in seen:
-            seen.add(node)
-            waiting.extend(earlier for earlier, _ in node.next_functions)
-    return False
-
-
-def gradients_of(
-    results: Sequence[Tensor], seeds: Sequence[Tensor], inputs: Sequence[Tensor]
-) -> Sequence[Tensor | None]:
-    """`torch.autograd.grad` would hide the backward pass from a `KernelWatch`."""
-    engine: Any = torch.autograd.Variable._execution_engine
-    arguments = (tuple(results), tuple(seeds), False, False, tuple(inputs))
-    return engine.run_backward(*arguments, allow_unreachable=True, accumulate_grad=False)  # type: ignore[no-any-return]
-
-
-class Backward(Subject):
-    """Its inputs end with a gradient for each result that has one, and its results are the gradients of the inputs."""
-
-    is_asked_for = False
-    # Places among the tensors, and among the results.
-    wanted: Sequence[int] = ()
-    differentiable: Sequence[int] = ()
-
-    def forward(self, function: Function, tensors: Sequence[Tensor], wanted: Sequence[int]) -> list[Any]:
-        for at in wanted:
-            tensors[at].requires_grad_()
-        with torch.enable_grad():  # type: ignore[no-untyped-call]
-            return results_in(function(*self.arguments.with_tensors(tensors)))
-
-    def copies(self) -> list[Tensor]:
-        return [each.detach().clone() for each in self.arguments.tensors]
-
-    def find_gradients(self) -> str:
-        """Says why there are none to check. If no input asks for one, the kernel's own backward pass chooses."""
-        tensors = self.copies()
-        wanted = [at for at, each in enumerate(self.arguments.tensors) if each.requires_grad]
-        self.is_asked_for = bool(wanted)
-        wanted = wanted or [at for at, each in enumerate(tensors) if each.is_floating_point() and each.itemsize > 1]
-        results = self.forward(self.kernel, tensors, wanted)
-        self.differentiable = [at for at, each in enumerate(results) if getattr(each, "grad_fn", None) is not None]
-        results = [results[at] for at in self.differentiable]
-        if not results:
-            return "its results have no gradient"
-        if not self.is_asked_for:
-            if not has_own_backward(results):
-                return "it has no backward pass of its own, and no input requires a gradient"
-            found = gradients_of(results, [torch.ones_like(each) for each in results], [tensors[at] for at in wanted])
-            wanted = [at for at, gradient in zip(wanted, found, strict=True) if gradient is not None]
-        self.wanted = wanted
-        return "" if wanted else "its backward pass gives no gradient"
-
-    def further_inputs(self) -> list[Described]:
-        results = self.forward(self.kernel, self.copies(), self.wanted)
-        seeds = {at: torch.randn_like(results[at], memory_format=torch.contiguous_format) for at in self.differentiable}
-        return [describe_input(each, f"the gradient of result {at}", -1, True) for at, each in seeds.items()]
-
-    def run(self, function: Function, tensors: list[Tensor]) -> object:
-        count = len(self.arguments.tensors)
-        results = self.forward(function, tensors[:count], self.wanted)
-        chosen = [results[at] for at in self.differentiable]
-        seeds = [seed.to(result) for seed, result in zip(tensors[count:], chosen, strict=True)]
-        found = gradients_of(chosen, seeds, [tensors[at] for at in self.wanted])
-        return [
-            torch.zeros_like(tensors[at]) if each is None else each for at, each in zip(self.wanted, found, strict=True)
-        ]
-
-    def name_of_result(self, at: int, count: int) -> str:
-        return f"the gradient of {self.arguments.name_of(self.wanted[at])}"
+        return backward_of(self)

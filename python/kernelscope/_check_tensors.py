@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
-from torch.utils._pytree import tree_leaves
+from torch.utils._pytree import MappingKey, keystr, tree_flatten_with_path
 
 from . import _core
 from ._assertion import MAX_RANK
@@ -28,6 +28,10 @@ DTYPES = {
 
 UNFILLED = {torch.empty, torch.empty_like, torch.empty_strided, Tensor.new_empty, Tensor.new_empty_strided}
 FILLED = {torch.zeros, torch.zeros_like, Tensor.new_zeros, torch.full, torch.full_like, Tensor.new_full}
+
+
+class UnusableResult(_core.Error):
+    """Unlike an exception from the user's function, this is no refusal of one case."""
 
 
 class Described(NamedTuple):
@@ -81,11 +85,26 @@ def is_same_tensor(first: object, second: object) -> bool:
     )
 
 
-def results_in(returned: object) -> list[Any]:
-    results = [each for each in tree_leaves(returned) if each is not None]
-    for each in results:
+def results_in(returned: object) -> dict[str, Any]:
+    """Each by its name, which has the keys of any mapping that holds it."""
+    found = [(path, each) for path, each in tree_flatten_with_path(returned)[0] if each is not None]
+    results = {}
+    for at, (path, each) in enumerate(found):
         if not (library_of(each) or isinstance(each, numbers.Number)):
-            raise _core.Error(f"check_kernel: a result is a {type(each).__name__}; expected tensors or numbers")
+            raise UnusableResult(f"check_kernel: a result is a {type(each).__name__}; expected tensors or numbers")
+        if any(isinstance(step, MappingKey) for step in path):
+            results[f"result{keystr(path)}"] = each
+        else:
+            results["the result" if len(found) == 1 else f"result {at}"] = each
+    return results
+
+
+def in_order_of(names: Sequence[str], results: dict[str, Any]) -> dict[str, Any]:
+    """Where both sides return mappings, their keys pair the results."""
+    if set(names) == set(results):
+        return {name: results[name] for name in names}
+    if all(any("[" in name for name in side) for side in (names, results)):
+        raise UnusableResult(f"check_kernel: the kernel gives {', '.join(results)}; expected {', '.join(names)}")
     return results
 
 

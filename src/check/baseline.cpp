@@ -20,6 +20,10 @@ constexpr double most_rounding_l2 = 8;
 /// The baseline is one draw of one order of work, so a right kernel may be twice as far off.
 constexpr double baseline_weight = 2;
 
+/// In relative L2. A baseline that is further off would excuse real faults.
+constexpr double most_baseline_error = 0.1;
+constexpr const char* too_far = "The baseline is itself too far from the expected values to judge by.";
+
 }  // namespace
 
 bool detail::could_be_rounding(const comparison& failed, const tensor_view& expected, stream on) {
@@ -33,6 +37,10 @@ std::string detail::why_baseline_does_not_excuse(const comparison& failed, const
                                                  const tensor_view& expected, const tensor_view& baseline, stream on) {
   if (failed.nonfinite_count > 0) return "No baseline excuses NaN or infinity.";
   if (!is_floating(actual.type())) return "No baseline excuses integers that differ.";
+  if (info(baseline.type()).bits < info(actual.type()).bits) {
+    return formatted("A baseline in {} excuses no result in {}.", info(baseline.type()).name, info(actual.type()).name);
+  }
+  if (compare(expected, baseline, on).relative_l2 > most_baseline_error) return too_far;
   const tensor_view wanted = ready_to_read("assert_close", expected, on);
   std::optional<device_guard> scope;
   if (wanted.device().is_gpu()) scope.emplace(wanted.device().index());
@@ -47,9 +55,7 @@ std::string detail::why_baseline_does_not_excuse(const comparison& failed, const
                                            .f32_weight = baseline_weight});
   const double bias = diagnose::stored_precision(actual.type()).roundoff;
   const checking::float_verdict verdict = checking::judge_floats(wanted, given, {&sample.view(), 1}, bias, on);
-  if (verdict.is == checking::float_verdict::state::undecided) {
-    return "The baseline is itself too far from the expected values to judge by.";
-  }
+  if (verdict.is == checking::float_verdict::state::undecided) return too_far;
   return verdict.sentence.empty() ? "" : "The baseline does not excuse it. " + verdict.sentence;
 }
 

@@ -10,8 +10,6 @@ namespace kernelscope::checking {
 namespace {
 
 constexpr std::int64_t large_offset = std::int64_t{1} << 31;
-/// Two calls of a reference may work in another order, and in f32 inside.
-constexpr double most_between_references = 1e-3;
 
 /// Some rows of a batch.
 struct batch_part {

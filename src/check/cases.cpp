@@ -58,6 +58,7 @@ const std::vector<variation_facts>& all_variations() {
       {masked_row, "masked_row", "special_values", "with a first row of -inf"},
       {nan, "nan", "special_values", "with one NaN"},
       {nan_last, "nan_last", "special_values", "with a NaN in the last element"},
+      {nan_unused, "nan_unused", "special_values", "with NaN in elements that the reference does not use"},
       {padded_rows, "padded_rows", "layouts", "with gaps between rows"},
       {transposed, "transposed", "layouts", "with the two innermost axes swapped in memory"},
       {permuted, "permuted", "layouts", "with the two axes around the rows swapped in memory"},

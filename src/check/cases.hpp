@@ -26,6 +26,7 @@ enum class variation : std::uint8_t {
   masked_row,
   nan,
   nan_last,
+  nan_unused,
   padded_rows,
   transposed,
   permuted,
@@ -63,6 +64,8 @@ struct test_case {
   variation varied = variation::plain;
   /// The one tensor that the variation applies to.
   int tensor = all_tensors;
+  /// A plain call with this case's values, which shows whether the variation matters.
+  bool is_control = false;
 
   bool applies_to(std::size_t at) const { return tensor == all_tensors || tensor == static_cast<int>(at); }
 };

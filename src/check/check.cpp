@@ -93,8 +93,8 @@ class checker {
     std::string why_not;
     backward_subject_ = forward_.subject.backward(why_not);
     if (!backward_subject_) return backward_survey_.emplace(state::skipped, why_not);
-    return backward_survey_.emplace(
-        try_survey(backward_.emplace(*backward_subject_, forward_.options, true), typical().sizes));
+    const outcome ended = try_survey(backward_.emplace(*backward_subject_, forward_.options, true), typical().sizes);
+    return backward_survey_.emplace(ended);
   }
 
   outcome run_in_time(const test_case& which, bool wants_sensitivity = false) {
@@ -180,7 +180,7 @@ class checker {
     const auto has_passed = [](const kernel_case& each) {
       return each.kind == "gradients" && each.outcome == "passed";
     };
-    if (first->outcome == "unsupported" && std::ranges::none_of(result_.cases, has_passed))
+    if (std::ranges::none_of(result_.cases, has_passed) && first->outcome != "not_reached")
       report_nothing_checked(*first);
   }
 
@@ -190,6 +190,8 @@ class checker {
         formatted("No case{} could be checked. At {}, {}{}", first.kind == "gradients" ? " of the backward pass" : "",
                   first.name, is_refused ? "the kernel refused it: " : "", first.reason);
     result_.failure = {"nothing_checked", first.name, first.name, {text}, std::nullopt};
+    if (first.kind == "gradients")
+      result_.failure->sentences.emplace_back("To leave it out, add \"gradients\" to `skip`.");
     throw stopped();
   }
 

@@ -13,6 +13,7 @@ std::string where_it_fails(const session& known, const failing_case& found) {
   const test_case& which = found.which;
   std::string text = found.seen.fault == "crash" ? "The device crashed" : "The kernel fails";
   if (!which.sizes.values.empty()) text += " at " + name_of({which.sizes});
+  if (which.is_control) return text + ", with some random inputs and not with others.";
   if (which.varied != variation::plain) text += formatted(", {}", facts_of(which.varied).phrase);
   if (which.tensor != all_tensors) text += ", in " + known.names[which.tensor];
   return text + ".";
@@ -21,7 +22,7 @@ std::string where_it_fails(const session& known, const failing_case& found) {
 std::string how_to_switch_off(const session& known, const failing_case& found) {
   const std::string& fault = found.seen.fault;
   if (fault == "changed_inputs") return "If it is meant to, list that argument as written.";
-  if (found.which.varied != variation::plain) {
+  if (found.which.varied != variation::plain && !found.which.is_control) {
     return formatted("If it need not handle that, add \"{}\" to `skip`.", facts_of(found.which.varied).name);
   }
   const bool has_poison = std::ranges::count(known.roles, tensor_role::use::overwritten, &tensor_role::is) > 0;

@@ -21,10 +21,9 @@ std::string how_wrong(const diagnose::measurement& error, const diagnose::judgem
     return formatted("A row, a column, an element or its gain is {:.3g} times as far off as rounding explains.",
                      judged.excess);
   }
-  return formatted(
-      "A typical row has an error of {:.2g}, where rounding explains up to {:.2g}.{}",
-      error.levels[diagnose::typical_row], judged.limit,
-      judged.wrong == cause::accumulator ? " It grows with the result, as that of a narrow accumulator does." : "");
+  return formatted("A typical row has an error of {:.2g}, where rounding explains up to {:.2g}.{}",
+                   error.levels[diagnose::typical_row], judged.limit,
+                   judged.wrong == cause::accumulator ? " It grows with the size of the result." : "");
 }
 
 }  // namespace

@@ -48,11 +48,13 @@ bool is_truncated(const session& known, const tensor_view& expected, const tenso
 }
 
 /// Any kernel may overflow where its result nearly does. One of 8 bits is scaled to fill its range.
-void skip_if_out_of_range(const session& known, const tensor_view& expected, dtype type) {
+void skip_if_out_of_range(const session& known, const tensor_view& expected, const tensor_view& actual) {
+  const dtype type = actual.type();
   const summary values = summarize(expected, known.on);
-  const double largest = decode(type, detail::largest_finite_code(info(type))) / (info(type).bits > 8 ? 2 : 1);
+  const bool overflows = info(type).bits > 8 && summarize(actual, known.on).finite_count < values.finite_count;
+  const double largest = decode(type, detail::largest_finite_code(info(type))) / (overflows ? 2 : 1);
   if (values.max > largest || (values.min < -largest && !is_usual_fill(values.min))) {
-    skip_case("the result is too large for {}", info(type).name);
+    skip_case("the result is near or past the largest {}", info(type).name);
   }
 }
 
@@ -69,7 +71,7 @@ class output_judge {
   float_verdict judge_float_output(std::size_t at, bool wants_sensitivity) {
     const tensor_view &expected = expected_[at].values.view, &actual = actual_[at].values.view;
     float_verdict verdict = judge_floats(expected, actual, {}, noise_.bias(at), known_.on);
-    if (verdict.is == ruling::wrong) skip_if_out_of_range(known_, expected, actual.type());
+    if (verdict.is == ruling::wrong) skip_if_out_of_range(known_, expected, actual);
     for (const int draws : {few_draws, many_draws}) {
       if (verdict.is != ruling::wrong && !(wants_sensitivity && draws == few_draws)) break;
       const held_view sample = noise_.sample(at, draws);
@@ -113,6 +115,19 @@ class output_judge {
   measured_noise noise_, far_noise_;
 };
 
+/// The result's own dtype sets its limits, so a cast that nobody meant would pass without a word.
+std::string note_if_coarser(const tensor_list& inputs, const subject_tensor& result) {
+  const dtype type = result.values.view.type();
+  int fewest_bits = INT32_MAX;
+  for (const subject_tensor& each : inputs) {
+    const dtype given = each.values.view.type();
+    if (is_floating(given)) fewest_bits = std::min<int>(fewest_bits, info(given).bits);
+  }
+  if (!is_floating(type) || fewest_bits == INT32_MAX || info(type).bits >= fewest_bits) return {};
+  return formatted("{} is {}, which is coarser than any input, and is held to that precision.",
+                   as_sentence(result.name), info(type).name);
+}
+
 outcome wrong_values(const session& known, const subject_tensor& expected, const subject_tensor& actual,
                      const float_verdict& verdict) {
   outcome result = failure("values", formatted("{} is wrong. {}", as_sentence(actual.name), verdict.sentence));
@@ -148,6 +163,7 @@ outcome judge_outputs(const session& known, const test_case& which, const tensor
                                       ? judge.judge_float_output(at, wants_sensitivity)
                                       : judge.judge_integer_output(at);
     if (verdict.is == ruling::wrong) throw wrong_values(known, expected[at], actual[at], verdict);
+    if (wants_sensitivity && result.reason.empty()) result.reason = note_if_coarser(inputs, actual[at]);
     if (verdict.is == ruling::undecided && wants_sensitivity) {
       result.reason =
           formatted("{} could not be judged: rounding could give it any values.", as_sentence(actual[at].name));

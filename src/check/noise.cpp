@@ -31,6 +31,17 @@ constexpr double most_own = 3, most_own_backward = 1e30;
 /// that is up to three times the typical noise.
 constexpr double changed_values_margin = 3;
 
+/// A row of zeros is all ties, which a kernel may break either way. So much breaks them in f64, and changes no value.
+constexpr double tie_breaker = 0x1p-40;
+/// The variance of one element is zero however it moves. A norm then divides the rounding by the root of its epsilon.
+constexpr double lone_element_gain = 256;
+
+bool has_rows_of_one(const tensor_list& inputs) {
+  const auto largest = std::ranges::max_element(inputs, {}, [](const auto& each) { return each.values.view.size(); });
+  if (largest == inputs.end() || largest->values.view.rank() == 0) return false;
+  return largest->values.view.shape()[largest->values.view.rank() - 1] == 1;
+}
+
 /// Nothing computes in fewer than 16 bits.
 dtype coarsest_arithmetic(const tensor_list& inputs, const tensor_list& outputs) {
   std::optional<dtype> coarsest;
@@ -120,11 +131,13 @@ std::vector<held_view> measured_noise::moved_inputs() const {
     if (info(values.type()).bits < 16) continue;
     // A move of less than a step would be rounded away, where the reference takes no wider dtype.
     const double step = 2 * stored_precision(values.type()).roundoff;
-    known_.write(values, elementwise_ops::adjustment{
-                             .source = collapse(values),
-                             .largest_move = reach_ * std::max(std::numbers::sqrt3 * noise_of(own), step),
-                             .least_size = info(own).bits >= 16 ? smallest_normal(own) : 0,
-                             .seed = seed_of(case_, known_.options.seed) + draws_ * copies.size() + at});
+    known_.write(values,
+                 elementwise_ops::adjustment{
+                     .source = collapse(values),
+                     .largest_move = reach_ * std::max(std::numbers::sqrt3 * noise_of(own), step),
+                     .least_size = info(own).bits >= 16 ? smallest_normal(own) : 0,
+                     .move_of_zero = case_.varied == variation::zero_row ? tie_breaker * known_.roles[at].magnitude : 0,
+                     .seed = seed_of(case_, known_.options.seed) + draws_ * copies.size() + at});
   }
   return copies;
 }
@@ -149,7 +162,8 @@ double measured_noise::least_noise(std::size_t output) const {
   // pass, and that of the saved results in a backward one.
   const dtype inner = known_.is_backward || arithmetic_ == dtype::f64 ? arithmetic_ : dtype::f32;
   const double scale = case_.varied == variation::tiny ? 1 : factor_of(case_.varied, type);
-  const double cancelled = usual_noise(inner) * known_.magnitudes[output] * scale;
+  const double gain = has_rows_of_one(inputs_) && !known_.is_backward ? lone_element_gain : 1;
+  const double cancelled = gain * usual_noise(inner) * known_.magnitudes[output] * scale;
   // Processors may flush the subnormal numbers of f32 and bf16 to zero, and keep those of narrower ranges.
   const double lost_share = info(type).exponent_bits >= 8 ? 1 : stored_precision(type).noise;
   return std::max(cancelled, lost_share * smallest_normal(type));

@@ -45,6 +45,9 @@ struct tensor_role {
 /// The widest load of a GPU, and the alignment that its vendor's kernels take for granted in such rows.
 inline constexpr std::int64_t vector_bytes = 16;
 
+/// Two calls of a reference may work in another order, and in f32 inside.
+inline constexpr double most_between_references = 1e-3;
+
 enum class float_width : std::uint8_t { f64, f32, own };
 
 /// What all cases of one kernel share.

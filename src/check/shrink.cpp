@@ -65,11 +65,14 @@ std::optional<failing_case> simplify(const failing_case& found, int tensor_count
   if (again.is != outcome::state::failed) {
     return simpler.take({sizes, variation::repeat}) ? std::optional(simpler.best) : std::nullopt;
   }
-  if (kind == "sizes" || kind == "repeat") return found;
+  const bool varies_only_the_call = kind == "layouts" || kind == "repeat" || kind == "stream" || kind == "graph";
+  const bool fails_anyway = varies_only_the_call && simpler.take({sizes, found.which.varied, found.which.tensor, true});
+  if (kind == "sizes" || (kind == "repeat" && !fails_anyway)) return found;
   // Twice, so that a fault which comes now and then keeps a case that shows it every time.
   const test_case plain{sizes, kind == "gradients" ? variation::gradients : variation::plain};
   if (run(plain).is == outcome::state::failed && simpler.take(plain)) return simpler.best;
-  const bool may_be_one_tensor = kind == "layouts" && found.which.tensor == all_tensors && tensor_count > 1;
+  const bool may_be_one_tensor =
+      !fails_anyway && kind == "layouts" && found.which.tensor == all_tensors && tensor_count > 1;
   for (int at = 0; may_be_one_tensor && at < tensor_count; ++at) {
     if (simpler.take({sizes, found.which.varied, at})) break;
   }

@@ -146,6 +146,17 @@ void choose_what_varies(session& known, const tensor_list& inputs) {
   for (tensor_role& role : known.roles) role.may_grow = role.may_vary && (role.has_both_signs || none_is_signed);
 }
 
+/// Its randomness would be taken for rounding, and excuse anything.
+void refuse_a_random_reference(const session& known, const tensor_list& inputs, const tensor_list& first) {
+  const tensor_list second = known.expected_for(inputs);
+  for (std::size_t at = 0; at < std::min(first.size(), second.size()); ++at) {
+    const tensor_view &once = first[at].values.view, &again = second[at].values.view;
+    if (once.shape() != again.shape() || once.size() == 0) continue;
+    if (!(compare(once, again, tolerance::exact(), known.on).relative_l2 > most_between_references)) continue;
+    skip_case("the reference gives other values on a second call; pass its random numbers or its state as inputs");
+  }
+}
+
 /// Halves some elements of one input, and counts the results that change.
 bool reaches_few_results(const session& known, const tensor_list& inputs, const tensor_list& expected, std::size_t at) {
   std::vector<held_view> passed = known.for_reference(inputs, known.widest);
@@ -212,7 +223,8 @@ void survey(session& known, const kernel_sizes& typical) {
     if (!known.is_backward) find_use(known, inputs, at);
   }
   const tensor_list expected = known.expected_for(inputs);
-  if (expected.empty()) skip_case("the reference returns no tensor, and changes none that the kernel writes");
+  if (expected.empty()) skip_case("the reference returns no tensor, and changes no argument that is listed as written");
+  refuse_a_random_reference(known, inputs, expected);
   find_stand_ins(known, inputs, expected.size());
   choose_what_varies(known, inputs);
   known.is_local = is_local(known, inputs, expected);

@@ -42,16 +42,19 @@ outcome try_once(const session& known, const test_case& which, bool wants_sensit
   const bool is_made_up = changes_values(which.varied) || which.varied == variation::empty;
   const bool has_infinities = facts_of(which.varied).kind == "special_values";
   if (is_made_up && (has_infinities || !known.expects_nonfinite)) skip_unless_defined(known, expected, allows_infinity);
-  const tensor_list actual = call_once(known, which, inputs, expected);
+  const tensor_list actual = call_once(known, which.is_control ? test_case{which.sizes} : which, inputs, expected);
   return judge_outputs(known, which, inputs.tensors, expected, actual, wants_sensitivity);
 }
 
 outcome try_case(const session& known, const test_case& which, bool wants_sensitivity) {
+  if (which.is_control) return try_once(known, which, false);
   switch (which.varied) {
     case variation::nan:
     case variation::nan_last:
     case variation::nan_row:
       return try_nan(known, which);
+    case variation::nan_unused:
+      return try_nan_unused(known, which);
     case variation::repeat:
       return try_repeat(known, which);
     case variation::stream:

@@ -10,6 +10,7 @@ namespace kernelscope::checking {
 outcome run_case(const session& known, const test_case& which, bool wants_sensitivity = false);
 
 outcome try_nan(const session& known, const test_case& which);
+outcome try_nan_unused(const session& known, const test_case& which);
 
 outcome try_repeat(const session& known, const test_case& which);
 outcome try_stream(const session& known, const test_case& which);

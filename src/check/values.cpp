@@ -80,6 +80,8 @@ bool vary(const session& known, const test_case& which, std::size_t at, const te
       adjust(known, values, 1, (is_first_to_grow(known, at) ? 1 : -1) * opposed_offset * role.magnitude);
       return true;
     }
+    case variation::nan_unused:  // Its trial finds the places.
+      return true;
     case variation::nan:
     case variation::nan_last:
     case variation::nan_row:

@@ -178,7 +178,9 @@ def test_scores_that_are_all_far_below_zero_are_tried(rows):
         powers = (scores - scores.amax(-1, keepdim=True).clamp(min=least)).exp()
         return (powers / powers.sum(-1, keepdim=True)).to(q.dtype)
 
-    failure = failure_of(lambda q, k: weights(q, k, 0), weights, lambda: rows(4, 64) + rows(64, 64))
+    failure = failure_of(
+        lambda q, k: weights(q, k, 0), weights, lambda: rows(4, 64) + rows(64, 64), skip=["above", "below"]
+    )
     assert "one input well above zero" in failure
 
 
@@ -245,3 +247,71 @@ def test_rounding_is_named_only_for_an_error_of_its_size():
                 (expected + deviation * torch.randn(64, 64)).bfloat16(), expected, check_dtype=False
             )
         assert ("Rounding could be the cause" in str(failure.value)) == is_named
+
+
+def test_nan_in_padding_must_not_leak(rows, device):
+    def inputs(m, n):
+        return *rows(m, n), torch.arange(n, device=device) % 4 != 1
+
+    def selected(x, is_valid):
+        return x.where(is_valid, 0).sum(-1)
+
+    assert "leak from argument 0" in failure_of(lambda x, is_valid: (x * is_valid).sum(-1), selected, inputs, SIZES)
+    check_kernel(selected, selected, inputs, SIZES)
+
+
+def test_ties_and_lone_elements_are_no_fault(rows):
+    check_kernel(lambda x: x.shape[1] - 1 - x.flip(-1).argmax(-1), lambda x: x.argmax(-1), rows, SIZES, only="zero_row")
+
+    def norm(x):
+        return F.layer_norm(x, x.shape[1:])
+
+    check_kernel(norm, norm, rows, {"m": 4, "n": 32})
+
+
+def test_mappings_are_paired_by_their_keys():
+    def inputs(m, n):
+        return {"b": torch.randn(m, n), "a": torch.randn(m, n)}
+
+    def reference(a, b):
+        return {"sum": a + b, "difference": a - b}
+
+    check_kernel(lambda b, a: {"difference": a - b, "sum": a + b}, reference, inputs, SIZES, only="plain")
+    assert "Result['sum']" in failure_of(lambda a, b: {"difference": a + b, "sum": a - b}, reference, inputs, SIZES)
+    with pytest.raises(ks.Error, match="the kernel gives result..total"):
+        check_kernel(lambda a, b: {"total": a + b, "difference": a - b}, reference, inputs, SIZES)
+
+
+class BrokenBackward(torch.autograd.Function):
+    forward = staticmethod(lambda context, x: -x)
+    backward = staticmethod(lambda context, gradient: context.missing)
+
+
+@pytest.mark.parametrize(
+    ("kernel", "reference", "asks", "words"),
+    [
+        (BrokenBackward.apply, torch.neg, False, "AttributeError"),
+        (lambda x: -x.detach(), torch.neg, True, "gradient of argument 0 is wrong"),
+        (lambda x: (-x, x.detach() + 1), lambda x: (-x, x + 1), True, "gradient of argument 0 is wrong"),
+        (torch.neg, lambda x: -x.detach(), True, "No case of the backward pass could be checked"),
+    ],
+)
+def test_a_backward_pass_that_cannot_be_checked_is_no_pass(kernel, reference, asks, words):
+    assert words in failure_of(kernel, reference, lambda: torch.randn(4, 8, requires_grad=asks))
+
+
+def test_a_pass_that_says_little_is_refused_or_says_so():
+    def inputs(m, n):
+        return torch.randn(m, n)
+
+    with pytest.raises(ks.Error, match="other values on a second call"):
+        check_kernel(torch.zeros_like, F.dropout, inputs, SIZES)
+    with pytest.warns(UserWarning, match="the typical case is unsupported"):
+        check_kernel(lambda x: -x.view(len(x), 1), torch.neg, inputs, SIZES, skip="empty")
+    assert "coarser than any input" in str(
+        check_kernel(lambda x: -x.bfloat16(), torch.neg, inputs, SIZES, only="plain")
+    )
+    expected = torch.randn(64, 64)
+    for baseline, words in ((1.2 * expected, "itself too far"), (expected.bfloat16(), "excuses no result in f32")):
+        with pytest.raises(AssertionError, match=words):
+            ks.testing.assert_close(baseline.float(), expected, baseline=baseline)

@@ -13,23 +13,23 @@ KS_HOST_DEVICE inline double value_at(const layout& values, std::int64_t flat) {
   return decode(values.type, values.code_at(flat));
 }
 
-/// `value * factor + offset`, then moved at random. What stands for minus infinity stays, and only the offset moves
-/// zero.
+/// `value * factor + offset`, then moved at random. What stands for minus infinity stays, and zero has a move of its
+/// own.
 struct adjustment {
   layout source;
   double factor = 1, offset = 0;
   /// The largest move, as a share of the value or of `least_size` if that is more.
   double largest_move = 0, least_size = 0;
+  double move_of_zero = 0;
   std::uint64_t seed = 0;
 
   KS_HOST_DEVICE std::uint64_t code(dtype to, std::int64_t flat) const {
     const double given = value_at(source, flat);
     if (given - given != 0 || is_usual_fill(given)) return encode(to, given);
-    double value = given * factor + offset;
-    if (value != 0) {
-      value += (2 * random_bits(seed, flat).fraction() - 1) * largest_move * fmax(fabs(value), least_size);
-    }
-    return encode(to, value, overflow::saturate);
+    const double value = given * factor + offset;
+    const double reach = value == 0 ? move_of_zero : largest_move * fmax(fabs(value), least_size);
+    return encode(to, reach == 0 ? value : value + (2 * random_bits(seed, flat).fraction() - 1) * reach,
+                  overflow::saturate);
   }
 };
 

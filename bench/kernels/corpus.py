@@ -21,8 +21,6 @@ class Case:
     writes: tuple[int, ...] = ()
     # Further keyword arguments for check_kernel.
     options: dict[str, Any] = field(default_factory=dict)
-    # After its fault the process cannot use the device again, so the case needs a process of its own.
-    kills_device: bool = False
 
 
 Sizes = dict[str, int | Sequence[int]]

@@ -4,10 +4,11 @@ import argparse
 import importlib
 import multiprocessing
 import sys
+import threading
 import time
 import warnings
 from collections.abc import Iterator
-from concurrent.futures import ProcessPoolExecutor, as_completed
+from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 from typing import NamedTuple
 
 import kernelscope as ks
@@ -46,20 +47,29 @@ def check(job: Job) -> Score:
         found = ks.testing.check_kernel(case.kernel, case.reference, case.inputs, case.sizes, case.writes, **options)
     except AssertionError as failure:
         return Score(True, str(failure), time.perf_counter() - start)
-    except (ks.Error, RuntimeError) as problem:  # The latter comes once an earlier case has crashed the device.
+    except ks.Error as problem:
         return Score(False, str(problem), time.perf_counter() - start, is_refused=True)
     return Score(False, str(found), found.seconds, sum(each.outcome == "not_reached" for each in found.cases))
 
 
+class Worker(threading.local):
+    """A process for each thread. One whose device has crashed makes way for another."""
+
+    process: ProcessPoolExecutor | None = None
+
+    def check(self, job: Job) -> tuple[Job, Score]:
+        self.process = self.process or ProcessPoolExecutor(1, multiprocessing.get_context("forkserver"))
+        score = self.process.submit(check, job).result()
+        if "crashed" in score.text:
+            self.process.shutdown()
+            self.process = None
+        return job, score
+
+
 def check_all(jobs: list[Job], workers: int) -> Iterator[tuple[Job, Score]]:
-    """A case that crashes the device gets a process of its own."""
-    if workers == 1 and not any(job.case().kills_device for job in jobs):
-        yield from ((job, check(job)) for job in jobs)
-        return
-    context = multiprocessing.get_context("spawn")
-    with ProcessPoolExecutor(workers, context) as shared, ProcessPoolExecutor(3, context, max_tasks_per_child=1) as own:
-        futures = {(own if job.case().kills_device else shared).submit(check, job): job for job in jobs}
-        yield from ((futures[future], future.result()) for future in as_completed(futures))
+    multiprocessing.set_forkserver_preload(["torch"])
+    with ThreadPoolExecutor(workers) as threads:
+        yield from threads.map(Worker().check, jobs)
 
 
 def summary(module: str, scored: list[tuple[Case, Score]]) -> str:

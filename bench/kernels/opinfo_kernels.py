@@ -75,8 +75,9 @@ def case_for(op: Any, dtype: torch.dtype) -> Case:
     return Case(name, True, function, function, partial(sample_call, op, dtype, {}), {}, WRITES.get(op.name, ()))
 
 
+OPERATORS: list[Any] = [op for op in op_db if is_chosen(op)]
 CASES = [
     case_for(op, dtype)
-    for op, dtype in itertools.product(filter(is_chosen, op_db), DTYPES)
+    for op, dtype in itertools.product(OPERATORS, DTYPES)
     if {dtype, torch.float64} <= set(op.supported_dtypes(DEVICE))
 ]

@@ -43,7 +43,7 @@ class Backward(Subject):
     def results_with_graph(self, function: Function, tensors: Sequence[Tensor]) -> list[Any]:
         for at in self.wanted:
             tensors[at].requires_grad_()
-        with torch.enable_grad():  # type: ignore[no-untyped-call]
+        with torch.enable_grad():
             return list(self.forward(function, tensors).values())
 
     def copies(self) -> list[Tensor]:

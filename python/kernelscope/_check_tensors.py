@@ -129,7 +129,7 @@ class KernelWatch(TorchFunctionMode):
         result = function(*args, **kwargs)
         if torch.compiler.is_compiling():
             return result
-        self.lends_tensors |= function in (Tensor.__dlpack__, Tensor.__cuda_array_interface__.__get__)  # type: ignore[attr-defined]
+        self.lends_tensors |= function in (Tensor.__dlpack__, Tensor.__cuda_array_interface__.__get__)
         if (function in UNFILLED or function in FILLED) and kwargs.get("out") is None and not kwargs.get("pin_memory"):
             return self.guarded(result, function in FILLED)
         return result

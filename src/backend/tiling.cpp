@@ -8,8 +8,9 @@
 namespace kernelscope {
 namespace {
 
-/// A warp then reads whole cache lines of the first tensor. Half or twice as many lanes were slower.
-constexpr int patch_lane_bits = 3;
+/// A warp then reads whole cache lines of the first tensor. Twice as many lanes are faster only where the second
+/// still gives each warp 32 bytes in a row.
+constexpr int patch_lane_bits(int element_bits) { return element_bits >= 32 ? 4 : 3; }
 /// A shorter axis gains too little.
 constexpr std::int64_t shortest_cross_axis = 32;
 /// In a shorter row, most warps would hold a partial tile and gain nothing from a lead.
@@ -76,7 +77,7 @@ std::optional<tiling> make_tiling(const layout_pair& tensors, int tile_length, i
   plan.element_step = steps[row];
   // The elements that a tile has of one row.
   const int width = cross >= 0 ? group_length : tile_length;
-  const int most_lane_bits = cross >= 0 ? patch_lane_bits : row_lane_bits;
+  const int most_lane_bits = cross >= 0 ? patch_lane_bits(second.bits) : row_lane_bits;
   while (plan.lane_bits < most_lane_bits && (width << plan.lane_bits) < row_length) ++plan.lane_bits;
   const std::int64_t segment_length = width << plan.lane_bits;
   plan.lane_step = times(steps[row], group_length);

@@ -9,14 +9,16 @@ namespace ks = kernelscope;
 
 TEST(tiling, covers_every_element_once_and_in_order) {
   std::mt19937 random(1);
-  alignas(16) const char anywhere[16] = {};
+  alignas(16) const char anywhere[32] = {};
   const int lengths[] = {1, 3, 16, 33, 64, 70, 515, 1100};
   for (int round = 0; round < 150; ++round) {
     const ks::dims shape{1 + random() % 3, lengths[random() % 6], lengths[random() % 8]};
     const ks::dims row_major{1 << 20, 1200, 1}, column_major{1 << 20, 1, 80};
+    const ks::dtype type = round % 7 < 2 ? ks::dtype::f32 : ks::dtype::i8;
+    const char* start = anywhere + round % 5 * ks::info(type).bits / 8;
     const ks::layout_pair tensors =
-        ks::collapse(ks::view(anywhere + round % 5, shape, row_major),
-                     ks::view(anywhere + round % 5, shape, round % 2 == 0 ? row_major : column_major));
+        ks::collapse(ks::view(start, type, shape, row_major),
+                     ks::view(start, type, shape, round % 2 == 0 ? row_major : column_major));
     const ks::tile_shape best = ks::best_tile_shape(tensors);
     const ks::tiling plan = *ks::make_tiling(tensors, 16 << round % 3, 4 << random() % 3, best);
     std::vector<int> visits(tensors.first.size);

@@ -125,7 +125,7 @@ TEST_F(contexts, a_context_of_the_callers_own_stays_current_and_may_be_destroyed
   use(device_array<float>(count).data(), nullptr, "primary");
 }
 
-TEST_F(contexts, no_primary_context_is_made_beside_the_callers_own) {
+TEST_F(contexts, no_primary_context_is_made_beside_the_callers_own_unsanitized) {
   const auto job = [&] {
     CUcontext own = nullptr;
     driver("cuCtxCreate_v2", &own, 0U, 0);
@@ -189,7 +189,7 @@ TEST_F(contexts, a_thread_without_a_context_is_left_without) {
   }).join();
 }
 
-TEST_F(contexts, memory_of_another_process_is_read_where_it_is_mapped) {
+TEST_F(contexts, memory_of_another_process_is_read_where_it_is_mapped_unsanitized) {
   constexpr const char* variable = "KERNELSCOPE_TEST_HANDLE";
   const device_array<float> exported(count);
   cudaIpcMemHandle_t handle{};

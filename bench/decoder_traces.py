@@ -7,6 +7,7 @@ SmolLM2-135M.
 import argparse
 import contextlib
 import shutil
+import sys
 import tempfile
 from collections.abc import Callable
 from functools import partial
@@ -16,9 +17,11 @@ from typing import Any
 import kernelscope as ks
 import torch
 from diff_runs import first_line_of_diff, median_seconds, plain_pass, report, seconds
-from models.large_decoder import SHAPE, in_bf16, in_fp8
 from torch import Tensor, nn
 from transformers import AutoConfig, AutoModelForCausalLM
+
+sys.path.insert(0, str(Path(__file__).with_name("models")))
+from large_decoder import SHAPE, in_bf16, in_fp8
 
 SMALL_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 CHANGED_LAYER = 5
@@ -112,7 +115,7 @@ def time_record(folder: Path, run: Any, tokens: Tensor) -> None:
 
 
 def time_replay(reference: Any, run: Any, tokens: Tensor) -> None:
-    both = median_seconds(lambda: [forward(model, tokens) for model in (reference, run)], 1)
+    both = sum(median_seconds(partial(forward, model, tokens), 1) for model in (reference, run))
     replay = partial(ks.replay, reference, run, (tokens,))
     ours = median_seconds(replay, 1) if ON_GPU else seconds(replay)
     report(f"replay a decoder on {REPLAYED_TOKENS} tokens", ours, "s", "running both models", both)

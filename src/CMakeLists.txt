@@ -26,6 +26,9 @@ add_library(kernelscope_objects OBJECT ${sources})
 kernelscope_configure_target(kernelscope_objects)
 target_link_libraries(kernelscope_objects PUBLIC kernelscope_internal kernelscope_gpu_runtime)
 target_compile_options(kernelscope_objects PRIVATE $<$<COMPILE_LANGUAGE:CXX>:-fno-semantic-interposition>)
+# These leave their loops to the compiler, which vectorises a condition only if no comparison needs to trap.
+file(GLOB sweeps backend/cpu/sweep/*.cpp)
+set_source_files_properties(${sweeps} PROPERTIES COMPILE_OPTIONS -fno-trapping-math SKIP_PRECOMPILE_HEADERS ON)
 kernelscope_precompile(kernelscope_objects algorithm array atomic charconv cmath functional map memory mutex optional
                        set span stdexcept string unordered_map vector)
 

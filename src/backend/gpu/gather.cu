@@ -1,3 +1,4 @@
+#include "backend/copied_runs.hpp"
 #include "backend/gpu.hpp"
 #include "backend/gpu/vendor.hpp"
 #include "core/packing.hpp"
@@ -27,7 +28,31 @@ void launch_gather(const layout& source, std::int64_t first, std::int64_t count,
   check_launch("gathering elements");
 }
 
+__global__ void gather_runs_kernel(layout source, const std::int64_t* starts, std::int64_t length, std::int64_t first,
+                                   std::int64_t count, int element_bytes, void* out) {
+  const std::int64_t i = std::int64_t{blockIdx.x} * block_threads + threadIdx.x;
+  if (i >= count) return;
+  const std::uint64_t code = source.code_at(starts[(first + i) / length] + (first + i) % length);
+  if (element_bytes == 8) {
+    static_cast<std::uint64_t*>(out)[i] = code;
+  } else if (element_bytes == 4) {
+    static_cast<std::uint32_t*>(out)[i] = static_cast<std::uint32_t>(code);
+  } else if (element_bytes == 2) {
+    static_cast<std::uint16_t*>(out)[i] = static_cast<std::uint16_t>(code);
+  } else {
+    static_cast<std::uint8_t*>(out)[i * element_bytes] = static_cast<std::uint8_t>(code);
+  }
+}
+
 }  // namespace
+
+void gather_runs(const layout& source, const std::int64_t* starts, std::int64_t length, std::int64_t first,
+                 std::int64_t count, int element_bytes, void* destination, stream on) {
+  const auto blocks = static_cast<unsigned>(ceil_div(count, block_threads));
+  gather_runs_kernel<<<blocks, block_threads, 0, native(on)>>>(source, starts, length, first, count, element_bytes,
+                                                               destination);
+  check_launch("gathering runs of elements");
+}
 
 void gather(const layout& source, std::int64_t first, std::int64_t count, void* destination, stream on) {
   if (count == 0) return;

@@ -99,7 +99,7 @@ def compare(
 
 
 def explain(reference: object, run: object) -> Explanation:
-    """Says how `run` differs, once a comparison has failed. Device memory is copied to the host."""
+    """Says how `run` differs, once a comparison has failed. Two tensors on one device are read there."""
     x, y = borrow(reference), borrow(run)
     return Explanation(**_core.explain(x.view, y.view, shared_stream(x, y)))
 

@@ -53,8 +53,7 @@ observation count_differences(const detail::replay_step& step, stream on) {
 
 diff_fault explain_step(const detail::replay_step& step, double noise, stream on) {
   if (!have_one_shape(step.expected, step.actual)) return {explain(step.expected, step.actual, on)};
-  const loaded_tensor expected = on_host(step.expected, on), actual = on_host(step.actual, on);
-  const failed_pair pair(expected.view, actual.view, {.noise = noise});
+  const failed_pair pair(step.expected, step.actual, {.noise = noise, .on = on});
   diff_fault fault{explain(pair)};
   fault.map = pair.map;
   return fault;

@@ -272,3 +272,18 @@ def test_no_explanation_depends_on_the_number_of_threads(diff, rng):
     run = (x * np.linspace(1, 2, 3001)).astype(bfloat16)
     one, three = (diff(x, run, env=os.environ | {"KERNELSCOPE_THREADS": n})["first_fault"] for n in "13")
     assert one == three and one["evidence"]["per"] == "column"
+
+
+@pytest.mark.parametrize("factor", [1e-4, 1.25])
+def test_a_factor_in_a_large_f32_tensor_leaves_only_rounding(diff, rng, factor):
+    x = rng.normal(size=(4, 256, 256)).astype(np.float32)
+    evidence = diff(x, x * np.float32(factor))["first_fault"]["evidence"]
+    assert evidence["factor"] == pytest.approx(factor, rel=1e-6) and evidence["residual"] < 1e-6
+
+
+def test_errors_whose_squares_no_float_holds_are_located(diff, rng):
+    x = rng.normal(size=(300, 512)).astype(np.float32).clip(0)
+    run = x.copy()
+    run[7, np.argmin(x[7])] = 1e-30
+    fault = diff(x, run, "--exact")["first_fault"]
+    assert (fault["pattern"], fault["evidence"]["worst"]) == ("sparse", [7, np.argmin(x[7])])

@@ -12,6 +12,9 @@ import pytest
 from ml_dtypes import bfloat16
 
 SEEDS = int(os.environ.get("KERNELSCOPE_TEST_SEEDS", "12"))
+LARGE_SEEDS = max(SEEDS // 12, 1)
+# These are summed in floats on the host, and stay on a device.
+LARGE = [(260, 512), (1031, 136), (3, 90, 500), (2, 8, 130, 64)]
 NOISE = {"bfloat16": 2.0**-9, "float16": 2.0**-12, "float32": 2.0**-20, "float64": 2.0**-20, "int32": 1e-6}
 NUMBER = r"(-?(?:[\d.]+(?:e[-+]?\d+)?|inf|nan))"
 INDEX = r"(\[[\d, ]*\])"
@@ -433,11 +436,12 @@ def underflow(c, count, nonzero, normal):
     assert int(count) <= ((c.x != 0) & (abs(c.x) < float(normal) / 7)).sum() and int(nonzero) == (c.x != 0).sum()
 
 
-def random_pair(name, rng):
+def random_pair(name, rng, shapes=()):
     """A reference, a run with the fault and sometimes another, and a tensor that comes before both."""
     lengths = [[500, 3000], [1, 7, 24, 45, 64, 130], [1, 3, 8, 20], [1, 2, 5, 9]]
     rank = rng.choice([1, 2, 2, 2, 3, 3, 4])
     shape = (*rng.choice(lengths[rank - 1], rank - 1), rng.choice(lengths[0] if rank == 1 else [8, 33, 64, 96, 160]))
+    shape = shapes[rng.integers(len(shapes))] if shapes else shape
     earlier, x = rng.standard_t(rng.choice([4, 50]), (2, *shape))
     x = [x, x + 3 * earlier, x.clip(0), x * rng.lognormal(0, 1, shape[-1]), x + 5][rng.integers(5)]
     dtype = [np.float32, np.float16, bfloat16, np.float64, np.int32][rng.integers(5)]
@@ -452,8 +456,8 @@ def random_pair(name, rng):
 @pytest.mark.filterwarnings("ignore::RuntimeWarning")
 @pytest.mark.parametrize("name", FAULTS)
 def test_every_measured_line_holds(diff, name):
-    for seed in range(SEEDS):
-        x, y, earlier = random_pair(name, np.random.default_rng([seed, *name.encode()]))
+    for seed in range(SEEDS + LARGE_SEEDS):
+        x, y, earlier = random_pair(name, np.random.default_rng([seed, *name.encode()]), LARGE * (seed >= SEEDS))
         fault = diff({"earlier": earlier, "x": x}, {"earlier": earlier, "x": y}, "--exact")["first_fault"]
         if fault is None or fault["pattern"] == "mismatch":
             continue
@@ -467,3 +471,25 @@ def test_every_measured_line_holds(diff, name):
                 matches[0][0](claims, *matches[0][1].groups())
             except AssertionError as failure:
                 pytest.fail(f"seed {seed}, {y.dtype} {y.shape}: {claims.line} {fault['evidence']}\n{failure}")
+
+
+@pytest.mark.gpu
+@pytest.mark.usefixtures("gpu")
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")
+@pytest.mark.parametrize("name", FAULTS)
+def test_a_device_explains_as_the_host_does(name):
+    ks, torch = pytest.importorskip("kernelscope"), pytest.importorskip("torch")
+
+    def on_device(values):
+        if values.dtype == bfloat16:
+            return on_device(values.view(np.int16)).view(torch.bfloat16)
+        return torch.from_numpy(np.ascontiguousarray(values)).cuda()
+
+    for seed in range(3):
+        x, y, _ = random_pair(name, np.random.default_rng([seed, *name.encode()]), LARGE)
+        ours, theirs = ks.explain(on_device(x), on_device(y)), ks.explain(x, y)
+        assert (ours.pattern, ours.guesses) == (theirs.pattern, theirs.guesses)
+        assert ours.evidence.keys() == theirs.evidence.keys()
+        for key, value in theirs.evidence.items():
+            same = pytest.approx(value, rel=0.5 if key == "residual" else 1e-4, abs=1e-6)
+            assert ours.evidence[key] == (same if isinstance(value, float) else value), f"seed {seed}: {key}"

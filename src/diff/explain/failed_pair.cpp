@@ -1,19 +1,27 @@
 #include "diff/explain/failed_pair.hpp"
 
-#include "diff/explain/sweep.hpp"
-#include "diff/measure/measure.hpp"
+#include <cstring>
+#include <utility>
+
+#include "backend/host_pieces.hpp"
+#include "backend/placement.hpp"
+#include "backend/sweep/sweeper.hpp"
 #include "diff/measure/precision.hpp"
-#include "kernelscope/kernel/integer.hpp"
+#include "diff/measure/quantile.hpp"
 
 namespace kernelscope::diagnose {
 namespace {
 
+/// The host explains a smaller tensor in less time than the round trips to a device take.
+constexpr std::int64_t least_for_device = 1 << 17;
 /// A longer axis gets no sums for its slices, which bounds their memory. Flat ranges still find errors along it.
 constexpr std::int64_t most_slices = 1 << 20;
 constexpr std::int64_t worst_kept = 32, sample_size = 2048, probes_scattered = 256;
 constexpr std::int64_t map_rows = 64, map_columns = 128;
 /// Integers have no noise, but ratios to it must be finite. Beyond the upper bound, any values would fit any pattern.
 constexpr double least_noise = 1e-20, most_noise = 0.2;
+/// Floats cannot hold the squares of much smaller errors.
+constexpr double least_rough_error = 1e-15;
 
 std::vector<slicing> slicings_of(const dims& shape) {
   std::vector<slicing> cuts;
@@ -28,92 +36,141 @@ std::vector<slicing> slicings_of(const dims& shape) {
   return cuts;
 }
 
-/// The first of the largest errors in a cell of the heat map.
-struct peak {
-  double error = -1;
-  std::int64_t flat = 0;
+/// The tensor where it will be swept, together with the other.
+loaded_tensor place_beside(const tensor_view& tensor, const tensor_view& other, stream on) {
+  const tensor_view ready = ready_to_read("explain", tensor, on);
+  const bool stays = ready.size() >= least_for_device && ready.device() == ready_to_read("explain", other, on).device();
+  return stays ? loaded_tensor{ready, nullptr} : on_host(ready, on);
+}
 
-  void operator+=(const peak& later) { *this = later.error > error ? later : *this; }
-};
+std::unique_ptr<sweep::sweeper> sweeper_for(const sweep::weighed_pair& pair, device where, stream on) {
+  return where.is_gpu() ? gpu::make_sweeper(pair, where.index(), on) : cpu::make_sweeper(pair);
+}
 
-/// The one pass that every explanation needs.
-void profile(failed_pair& pair) {
+sweep::peak_grid cells_of(const sweep::weighed_pair& pair) {
   // A single row is folded, as it would be too thin to see.
   const std::int64_t folded = std::min(pair.size, map_rows * (1 + pair.size / (map_rows * map_rows)));
-  const std::int64_t width = pair.values.rows == 1 ? folded : pair.values.columns, height = ceil_div(pair.size, width);
-  heat_map& map = pair.map = {std::min(height, map_rows), std::min(width, map_columns)};
-  const std::tuple empty{tally(pair.cuts), std::vector<peak>(map.rows * map.columns), span_of<float>{}, one_if(false)};
-  auto [sums, peaks, run, broken] = sweep(pair, {}, empty, std::get<0>(empty).size, [&](auto& state, strip& elements) {
-    pair.row_scales[elements.front().flat / pair.values.columns] = elements.front().row_scale;
-    std::int64_t cell = 0, cell_end = 0;
-    for (const element& each : elements) {
-      if (each.flat >= cell_end) {
-        const std::int64_t row = each.flat / width, across = each.flat % width * map.columns / width;
-        cell = row * map.rows / height * map.columns + across;
-        cell_end = row * width + ceil_div((across + 1) * width, map.columns);
-      }
-      const bool is_broken = each.kind == element_kind::nonfinite_error;
-      std::get<1>(state)[cell] += {is_broken ? INFINITY : std::abs(each.error), each.flat};
-      std::get<2>(state) += span_if(each.is_ordinary(), each.y);
-      std::get<3>(state) += one_if(is_broken);
-    }
-    std::erase_if(elements, [](const element& each) { return !each.is_ordinary(); });
-    std::get<0>(state).add(pair.cuts, elements);
-  });
-  std::tie(pair.all, pair.slices, pair.nonfinite_errors) = std::tie(sums.all, sums.slices, broken);
-  std::tie(pair.run_lowest, pair.run_highest) = std::tie(run.lowest, run.highest);
-  for (const peak& cell : peaks) {
-    map.element.push_back(cell.error < 0 ? pair.size - 1 : cell.flat);
-    map.error.push_back(static_cast<float>(cell.error == INFINITY ? INFINITY : std::clamp(cell.error, 0.0, 1e9)));
-    map.reference.push_back(pair.reference_at(map.element.back()));
-    map.run.push_back(pair.run_at(map.element.back()));
+  const std::int64_t width = pair.rows == 1 ? folded : pair.columns, height = ceil_div(pair.size, width);
+  return {std::min(height, map_rows), std::min(width, map_columns), height, width};
+}
+
+bool has_error(std::uint64_t peak) { return std::isnormal(sweep::peak_grid::badness_in(peak)); }
+
+/// Also finds the worst elements.
+void draw_map(failed_pair& pair, const sweep::peak_grid& cells, const std::vector<std::uint64_t>& peaks) {
+  constexpr float largest_shown = 1e9F;
+  heat_map& map = pair.map = {cells.bands, cells.cells_across};
+  indices filled;
+  for (std::int64_t cell = 0; cell < std::ssize(peaks); ++cell) {
+    const float badness = sweep::peak_grid::badness_in(peaks[cell]);
+    map.element.push_back(peaks[cell] == 0 ? pair.size - 1 : cells.flat_in(peaks[cell], cell));
+    map.error.push_back(std::isinf(badness) ? badness : std::min(badness, largest_shown));
+    if (peaks[cell] != 0) filled.push_back(cell);
   }
-  std::ranges::stable_sort(peaks, std::greater(), &peak::error);
-  for (std::int64_t i = 0; i < std::min(worst_kept, std::ssize(peaks)) && peaks[i].error >= 0; ++i) {
-    pair.worst.push_back(pair.at(peaks[i].flat));
+  const std::vector<element> shown = pair.at(map.element);
+  for (const element& each : shown) {
+    map.reference.push_back(pair.reference_of(each));
+    map.run.push_back(pair.run_of(each));
   }
+  const auto rank = [&](std::int64_t cell) { return std::pair(-sweep::peak_grid::badness_in(peaks[cell]), cell); };
+  const auto kept = filled.begin() + std::min(worst_kept, std::ssize(filled));
+  std::ranges::partial_sort(filled, kept, {}, rank);
+  for (auto cell = filled.begin(); cell != kept; ++cell) pair.worst.push_back(shown[*cell]);
+}
+
+/// The median error of some rows.
+double typical_level(const failed_pair& pair) {
+  const auto rows = std::ranges::find(pair.cuts, pair.width, &slicing::inner);
+  if (rows == pair.cuts.end()) return pair.error();
+  const std::vector<moments>& slices = pair.sums.slices[rows - pair.cuts.begin()];
+  std::vector<double> levels;
+  for (const std::int64_t row : scattered(std::ssize(slices), probes_scattered)) {
+    if (slices[row].xx > 0 || slices[row].ee > 0) levels.push_back(slices[row].level());
+  }
+  return quantile(levels, 0.5);
+}
+
+double noise_of_formats(const failed_pair& pair) {
+  measurement seen;
+  seen.levels[typical_row] = typical_level(pair);
+  seen.ordinary = static_cast<std::int64_t>(pair.sums.all.count);
+  seen.reference_bits = pair.values.reference_bits;
+  seen.run_bits = pair.values.run_bits;
+  return inferred_precision(pair.reference.view.type(), pair.run_type(), seen).noise;
+}
+
+/// Whether the rounding of sums in floats could show in what a gain or an offset for each group leaves.
+bool lack_digits(const std::vector<moments>& groups, double noise) {
+  // The rounding as a share of a sum; a share that is left and dwarfs it; and a run that is too small to have digits.
+  constexpr double rounding = 2e-7, ample = 1e-3, least_run_share = 1e-2;
+  double count = 0, errors = 0, by_gains = 0, by_offsets = 0;
+  for (const moments& group : groups) {
+    if (group.yy < least_run_share * group.xx) return true;
+    count += group.count;
+    errors += group.ee;
+    if (group.xx > 0) by_gains += squared(group.xe) / group.xx;
+    if (group.ww > 0) by_offsets += squared(group.we) / group.ww;
+  }
+  return errors - std::max(by_gains, by_offsets) < ample * errors && rounding * errors > count * squared(noise);
 }
 
 }  // namespace
 
+loaded_tensor on_host(const tensor_view& tensor, stream on) {
+  const tensor_view ready = ready_to_read("explain", tensor, on);
+  if (!ready.device().is_gpu()) return {ready, nullptr};
+  constexpr std::int64_t part = 1 << 20;
+  const int bits = info(ready.type()).bits;
+  const auto bytes = std::make_shared<std::vector<unsigned char>>(ready.size_bytes());
+  host_pieces pieces(ready, part, on);
+  for (std::int64_t first = 0; first < ready.size(); first += part) {
+    const tensor_view piece = pieces.from(first);
+    std::memcpy(bytes->data() + first * bits / 8, piece.data(), piece.size_bytes());
+  }
+  tensor_view copy = tensor_view(bytes->data(), ready.type(), ready.shape()).on(device::host());
+  for (int axis = 0; axis < ready.rank(); ++axis) {
+    if (!ready.axis_name(axis).empty()) copy = copy.named(axis, ready.axis_name(axis));
+  }
+  return {copy, bytes};
+}
+
 failed_pair::failed_pair(const tensor_view& reference_view, const tensor_view& run_view, circumstances known)
-    : reference(reference_view),
-      run(run_view),
-      values(reference, run, std::move(known.excluded)),
-      scale(values),
+    : on(known.on),
+      reference(place_beside(reference_view, run_view, on)),
+      run(place_beside(run_view, reference_view, on)),
+      scale(reference.view, run.view, std::move(known.excluded), on),
+      sweeper(sweeper_for(scale.pair(), run.view.device(), on)),
       earlier(std::move(known.earlier)),
-      shape(values.shape),
-      size(values.size),
-      noise(known.noise),
-      cuts(slicings_of(shape)),
-      row_scales(values.rows, 1) {
+      shape(reference_view.shape()),
+      size(reference_view.size()),
+      cuts(slicings_of(shape)) {
   for (const std::int64_t length : shape) {
     if (length > 1) width = length;
   }
-  if (noise == 0) noise = inferred_precision(reference.type(), run.type(), measure(values)).noise;
-  noise = std::clamp(noise, least_noise, most_noise);
-  profile(*this);
+  const sweep::peak_grid cells = cells_of(scale.pair());
+  sweep::profile found = sweeper->survey(cuts, cells);
+  const bool lost_errors =
+      found.is_rough && found.sums.all.level() < least_rough_error && std::ranges::any_of(found.peaks, has_error);
+  sums = lost_errors ? sweeper->sum_slices({}, cuts) : std::move(found.sums);
+  may_need_digits_ = found.is_rough && !lost_errors;
+  values = found.values;
+  noise = std::clamp(known.noise == 0 ? noise_of_formats(*this) : known.noise, least_noise, most_noise);
+  draw_map(*this, cells, found.peaks);
   probes = worst;
-  for (const std::int64_t flat : scattered(size, probes_scattered)) probes.push_back(at(flat));
-  for (const std::int64_t flat : scattered(size, sample_size)) sample.push_back(at(flat));
+  for (const element& each : at(scattered(size, probes_scattered))) probes.push_back(each);
+  sample = at(scattered(size, sample_size));
 }
 
-element failed_pair::at(std::int64_t flat) const {
-  const double x = reference_at(flat) * values.prescale, y = run_at(flat) * values.prescale;
-  const element_kind kind = values.excluded.holds(flat) ? element_kind::masked : classify_element(x, y);
-  if (kind != element_kind::ordinary) return {.flat = flat, .kind = kind};
-  const auto cut = [](double value) { return std::clamp(value, -1e32, 1e32); };  // As `row_reader` does.
-  return weigh(flat, flat % values.columns, row_scales[flat / values.columns], cut(x), cut(y), cut(y) - cut(x));
-}
+failed_pair::~failed_pair() = default;
 
-indices scattered(std::int64_t size, std::int64_t count) {
-  indices found;
-  for (std::uint64_t state = 0; std::ssize(found) < std::min(size, count);) {
-    // Knuth's multiplier for a 64-bit linear congruential generator, whose high bits are the good ones.
-    state = state * 6364136223846793005U + 1442695040888963407U;
-    found.push_back(size <= count ? found.size() : (state >> 8 ^ state >> 40) % static_cast<std::uint64_t>(size));
+const sweep::tally<moments>& failed_pair::sums_for_fits() const {
+  if (std::exchange(may_need_digits_, false)) {
+    const auto lack = [&](const std::vector<moments>& groups) { return lack_digits(groups, noise); };
+    if (lack({sums.all}) || std::ranges::any_of(sums.slices, lack)) exact_sums_ = sweeper->sum_slices({}, cuts);
   }
-  return found;
+  return exact_sums_ ? *exact_sums_ : sums;
 }
+
+std::vector<element> failed_pair::at(const indices& flats) const { return sweeper->pick(flats); }
 
 }  // namespace kernelscope::diagnose

@@ -2,13 +2,14 @@
 
 #include <numeric>
 
+#include "diff/explain/sweep.hpp"
 #include "kernelscope/scalar.hpp"
 
 namespace kernelscope::diagnose {
 
 std::string slice_noun(const failed_pair& pair, const slicing& cut) {
   if (cut.axis == slicing::no_axis) return "flattened row";
-  for (const tensor_view& side : {pair.run, pair.reference}) {
+  for (const tensor_view& side : {pair.run.view, pair.reference.view}) {
     if (!side.axis_name(cut.axis).empty()) return formatted("\"{}\" position", side.axis_name(cut.axis));
   }
   const int last = pair.shape.size() - 1;
@@ -38,10 +39,10 @@ std::string alternatives(const std::vector<std::string>& words) {
   return text;
 }
 
-std::string element_text(const failed_pair& pair, std::int64_t flat) {
-  const layout &x = pair.values.reference, &y = pair.values.run;
-  return formatted("{}: reference {}, run {}", to_string(unravel(flat, pair.shape)),
-                   to_string(scalar{x.type, x.code_at(flat)}), to_string(scalar{y.type, y.code_at(flat)}));
+std::string element_text(const failed_pair& pair, const element& each) {
+  return formatted("{}: reference {}, run {}", to_string(unravel(each.flat, pair.shape)),
+                   to_string(scalar{pair.reference.view.type(), each.reference_code}),
+                   to_string(scalar{pair.run_type(), each.run_code}));
 }
 
 std::string box_text(const failed_pair& pair, const box& part) {
@@ -70,16 +71,15 @@ void add_position(explanation& how, const std::string& key, const failed_pair& p
 }
 
 void add_first(explanation& how, const failed_pair& pair, box within) {
-  const double wrong = std::min(pair.clearly_wrong(), 0.99 * std::abs(pair.worst.front().error));
-  const auto is_bad = [&](const element& each) { return std::abs(each.error) > wrong; };
+  const mark bad = errors_above(std::min(pair.clearly_wrong(), 0.99 * std::abs(pair.worst.front().error)));
   // Nothing after a bad probe needs to be read.
   for (const element& each : pair.probes) {
-    if (is_bad(each) && within.holds(each.flat)) within.end = each.flat + 1;
+    if (bad.takes_value(each) && within.holds(each.flat)) within.end = each.flat + 1;
   }
-  const std::int64_t first = total(pair, [&](const element& e) { return span_if(is_bad(e), e.flat); }, within).lowest;
-  if (first >= pair.size) return;
-  add_position(how, "first", pair, first);
-  say(how, "The first bad element is {}.", element_text(pair, first));
+  const sweep::marked found = find_ends(pair, bad, {std::move(within)});
+  if (found.counts.all == 0) return;
+  add_position(how, "first", pair, found.first);
+  say(how, "The first bad element is {}.", element_text(pair, pair.at(found.first)));
 }
 
 void add_residual(explanation& how, const failed_pair& pair, double residual) {

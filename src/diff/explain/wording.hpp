@@ -1,7 +1,7 @@
 #pragma once
 
 #include "core/format.hpp"
-#include "diff/explain/sweep.hpp"
+#include "diff/explain/failed_pair.hpp"
 
 // The phrases and the evidence that the patterns share.
 
@@ -27,7 +27,7 @@ std::string index_ranges(const std::vector<std::int64_t>& indices);
 std::string alternatives(const std::vector<std::string>& words);
 
 /// "[3, 7]: reference 1.5, run 0".
-std::string element_text(const failed_pair& pair, std::int64_t flat);
+std::string element_text(const failed_pair& pair, const element& each);
 
 /// "rows 32..44 of 45, in columns 0..7 of 64".
 std::string box_text(const failed_pair& pair, const box& part);

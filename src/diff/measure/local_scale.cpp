@@ -8,6 +8,7 @@
 #include "backend/cpu/parallel.hpp"
 #include "diff/measure/precision.hpp"
 #include "diff/measure/quantile.hpp"
+#include "diff/measure/samples.hpp"
 #include "kernelscope/kernel/integer.hpp"
 
 namespace kernelscope::diagnose {
@@ -27,7 +28,6 @@ constexpr std::int64_t rows_per_task = 1 << 13;
 
 /// A hash of the mantissas of a row's first elements. It depends neither on the row's place nor on the scale.
 std::uint64_t lottery_number(const operands& pair, std::int64_t index) {
-  constexpr std::int64_t hashed_elements = 4;
   const layout& values = pair.reference;
   const std::uint64_t mantissa = detail::low_bits(is_floating(values.type) ? info(values.type).mantissa_bits : 8);
   const std::int64_t first = index * pair.columns;
@@ -64,7 +64,8 @@ std::vector<ticket> draw_lots(const operands& pair, std::int64_t begin, std::int
   return winners;
 }
 
-/// The same rows, in whatever order the tensor holds them.
+}  // namespace
+
 std::vector<std::int64_t> choose_rows(const operands& pair) {
   std::vector<std::int64_t> chosen(std::min(pair.rows, sampled_rows));
   std::iota(chosen.begin(), chosen.end(), 0);
@@ -81,8 +82,6 @@ std::vector<std::int64_t> choose_rows(const operands& pair) {
   std::ranges::transform(winners, chosen.begin(), [](const ticket& drawn) { return std::get<2>(drawn); });
   return chosen;
 }
-
-}  // namespace
 
 local_scale::local_scale(const operands& pair) : squared_columns_(pair.columns + cpu::row_padding) {
   std::vector<float> magnitudes;

@@ -9,6 +9,7 @@
 
 #include "backend/cpu/decode.hpp"
 #include "backend/mask_fill.hpp"
+#include "diff/measure/samples.hpp"
 #include "kernelscope/kernel/integer.hpp"
 
 namespace kernelscope::diagnose {
@@ -110,6 +111,15 @@ std::vector<double> sample_values(const layout& values, std::int64_t count) {
   std::vector<double> sample(std::min(count, values.size));
   draw_sample(values, sample);
   return sample;
+}
+
+sampled_places places_for_operands(std::int64_t size, dtype reference_type) {
+  const auto places = [&](std::int64_t count) {
+    std::vector<std::int64_t> flats(std::min(count, size));
+    for (std::int64_t i = 0; i < std::ssize(flats); ++i) flats[i] = size <= count ? i : sample_place(i, size);
+    return flats;
+  };
+  return {places(reference_type == dtype::f64 ? 16 * samples : samples), places(samples)};
 }
 
 bool exclusion::holds_any(std::int64_t begin, std::int64_t end) const {

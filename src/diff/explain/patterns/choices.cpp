@@ -4,21 +4,16 @@ namespace kernelscope::diagnose::patterns {
 
 void note_choices(const failed_pair& pair, explanation& how) {
   // Rows of indices, such as a token's experts, are short. Narrow integers are codes.
-  constexpr std::int64_t most_choices = 64;
-  const dtype type = pair.run.type();
+  constexpr std::int64_t most_choices = sweep::choice_term::widest;
+  const dtype type = pair.run_type();
   if (is_floating(type) || (how.pattern != "diffuse" && how.pattern != "region")) return;
   const bool in_rows = pair.width <= most_choices && pair.width < pair.size && info(type).bits > 8;
-  using counts = std::tuple<std::int64_t, std::int64_t, std::int64_t>;
-  const auto count_rows = [&](counts& into, const strip& elements) {
-    std::get<0>(into) += std::ranges::count_if(elements, [](const element& each) { return each.error != 0; });
-    for (auto first = elements.begin(); in_rows && elements.end() - first >= pair.width; first += pair.width) {
-      const std::ranges::subrange row(first, first + pair.width);
-      if (std::ranges::equal(row, row, {}, &element::x, &element::y)) continue;
-      ++std::get<1>(into);
-      std::get<2>(into) += one_if(std::ranges::is_permutation(row, row, {}, &element::x, &element::y));
-    }
-  };
-  const auto [differing, rows, reordered] = sweep(pair, {}, counts{}, 1, count_rows);
+  const sweep::choice_term term{in_rows ? static_cast<int>(pair.width) : 0};
+  // A row of choices that starts in a right row of the sweep may end in a wrong one.
+  const bool can_skip_right_rows = !in_rows || pair.scale.pair().columns % pair.width == 0;
+  const auto [counts, none] = pair.sweeper->total(term, {.above = can_skip_right_rows ? 0.0F : -1.0F});
+  const auto differing = static_cast<std::int64_t>(counts[0]), rows = static_cast<std::int64_t>(counts[1]);
+  const auto reordered = static_cast<std::int64_t>(counts[2]);
   say(how, "The integers differ in {} of {}.", differing, counted(pair.size, "element"));
   how.evidence["count"] = differing;
   if (!in_rows) return;

@@ -3,27 +3,25 @@
 namespace kernelscope::diagnose::patterns {
 
 std::optional<explanation> clamped(const failed_pair& pair) {
-  const float low = pair.run_lowest, high = pair.run_highest;
-  const auto is_cut = [&](const element& each) { return each.y != each.x && each.y == std::clamp(each.x, low, high); };
-  if (low == high || std::ranges::none_of(pair.worst, is_cut)) return std::nullopt;
-  const auto [above, below, far, missed, beyond, squares] = total(pair, [&](const element& each) {
-    const double excess = (static_cast<double>(each.x) - std::clamp(each.x, low, high)) * each.weight;
-    const bool cut = is_cut(each), is_far = std::abs(excess) > 2 * pair.noise;
-    return std::tuple{one_if(cut && excess > 0), one_if(cut && excess < 0),      one_if(is_far && cut),
-                      one_if(is_far && !cut),    span_if(is_far && cut, each.x), squared(each.error + excess)};
-  });
+  const float low = pair.values.run_lowest, high = pair.values.run_highest;
+  const sweep::clamp_term term{low, high, static_cast<float>(2 * pair.noise)};
+  const auto is_cut = [&](const element& each) { return term.is_cut(each); };
+  if (low >= high || std::ranges::none_of(pair.worst, is_cut)) return std::nullopt;
+  const auto [sums, beyond] = pair.sweeper->total(term);
+  const auto [above, below, far, missed, squares] = sums;
+  const double highest = beyond[0], lowest = -beyond[1];
   // Equal values in the reference stay equal under any fault, so a plateau needs values that differed.
-  const double largest = std::max(beyond.highest, -beyond.lowest), scale = pair.values.prescale;
-  const bool plateau = far >= 3 && beyond.highest - beyond.lowest > 4 * pair.noise * largest;
-  const double residual = root_mean(squares, pair.all.count);
+  const double largest = std::max(highest, -lowest), scale = pair.prescale();
+  const bool plateau = far >= 3 && highest - lowest > 4 * pair.noise * largest;
+  const double residual = root_mean(squares, pair.sums.all.count);
   const bool worst_is_cut = is_cut(pair.worst.front()) && std::abs(pair.worst.front().error) > 5 * residual;
   if (far == 0 || missed * 4 > far || !(plateau || worst_is_cut)) return std::nullopt;
   // What the limits leave may be all that was wrong.
   if (!pair.is_noise(residual) || residual > std::max(1.5 * pair.noise, 0.8 * pair.error())) return std::nullopt;
 
-  const bool has_upper = beyond.highest > high, has_lower = beyond.lowest < low;
+  const bool has_upper = highest > high, has_lower = lowest < low;
   const double limit = (has_upper ? high : low) / scale;
-  const std::int64_t count = above * one_if(has_upper) + below * one_if(has_lower);
+  const auto count = static_cast<std::int64_t>((has_upper ? above : 0) + (has_lower ? below : 0));
   explanation how{"clamped", {}, {}, {{"count", count}}};
   say(how, "The run stops at {}{:.5g} in {}, where the reference reaches a magnitude of {:.5g}.",
       has_upper && has_lower ? formatted("{:.5g} and ", low / scale) : "", limit, counted(count, "element"),

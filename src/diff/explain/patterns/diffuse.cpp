@@ -20,7 +20,7 @@ void describe_trend(const failed_pair& pair, const std::string& noun, const std:
     say(how, "The first {} is right.", noun);
     how.evidence.emplace("spared", "first");
     // Attention averages all rows but the first, so that is larger. But any error is small beside massive values.
-    if (const double size = pair.row_scales.front() / pair.scale.typical(); size > larger && size < massive)
+    if (const double size = 1 / (pair.at(0).inverse_scale * pair.scale.typical()); size > larger && size < massive)
       how.guesses = {
           "If those are tokens, the first attends only to itself: check the scores' scale, and any rotation."};
     if (late.level() > least_change * early.level())
@@ -36,12 +36,12 @@ void describe_trend(const failed_pair& pair, const std::string& noun, const std:
 }
 
 /// Noise that is added is independent of the reference. Terms that a sum has lost are independent of the run.
-void describe_independence(const std::tuple<double, double, double>& products, double count, explanation& how) {
+void describe_independence(const sweep::value_sums& values, double count, explanation& how) {
   // A share of a cosine that is as good as none, and the least log of the odds on lost terms against added noise.
   constexpr double independent = 0.3, least_log_odds = 2.5;
   // Of the squared reference: one term in 200, nearly all terms, and the rounding of operands to four bits.
   constexpr double least_share = 0.005, most_share = 0.95, coarsest_rounding = 0.05;
-  const auto [xx, xd, dd] = products;
+  const double xx = values.ss, xd = values.sd, dd = values.dd;
   const double yy = xx + 2 * xd + dd, share = dd / xx, chance = 3 / std::sqrt(count);
   const double with_reference = xd / std::sqrt(xx * dd), with_run = (xd + dd) / std::sqrt(yy * dd);
   if (share > least_share && share < most_share &&
@@ -61,30 +61,26 @@ void describe_independence(const std::tuple<double, double, double>& products, d
 explanation diffuse(const failed_pair& pair) {
   // A correlation nearer to 1 says nothing that the error does not, and one nearer to 0 is as good as none.
   constexpr double worth_saying = 0.99, unrelated = 0.2;
-  const auto [x, y, xx, yy, xy, scaled] = total(pair, [](const element& each) {
-    // An element's weight depends on the reference, and would bias a cosine. Its row's scale hardly does.
-    const double a = each.x, b = each.y, inverse = 1 / static_cast<double>(each.row_scale);
-    const double s = a * inverse, d = (b - a) * inverse;
-    return std::tuple{a, b, a * a, b * b, a * b, std::tuple{s * s, s * d, d * d}};
-  });
-  const double count = pair.all.count, spread = (xx - x * x / count) * (yy - y * y / count);
+  const double x = pair.values.x, y = pair.values.y, xx = pair.values.xx, yy = pair.values.yy, xy = pair.values.xy;
+  const double count = pair.sums.all.count, spread = (xx - x * x / count) * (yy - y * y / count);
   const double correlation = spread > 0 ? std::clamp((xy - x * y / count) / std::sqrt(spread), -1.0, 1.0) : 0;
-  const double worst_share = sum_over(pair.worst, moments::of).ee / pair.all.ee;
+  double worst_share = 0;
+  for (const element& each : pair.worst) worst_share += squared(each.error) / pair.sums.all.ee;
   const bool is_spread = worst_share < 0.5 || pair.size < least_elements * std::ssize(pair.worst);
   explanation how{"diffuse", {}, {}, {{"correlation", correlation}}};
   say(how, "The error is {}, and no move, factor or offset explains it.", is_spread ? "spread out" : "concentrated");
-  if (count < least_elements || !is_floating(pair.run.type())) return how;
+  if (count < least_elements || !is_floating(pair.run_type())) return how;
   if (spread > 0 && correlation < worth_saying) {
     say(how, "The run's correlation with the reference is {:.2f}, and its size is {:.3g} times the reference's.",
         correlation, std::sqrt(yy / xx));
   }
-  if (is_spread) describe_independence(scaled, count, how);
+  if (is_spread) describe_independence(pair.values, count, how);
   if (spread > 0 && std::abs(correlation) < unrelated)
     how.guesses = {"The two are unrelated: check the inputs, the weights and their layout."};
   for (std::size_t i = 0; i < pair.cuts.size(); ++i) {
     const slicing& cut = pair.cuts[i];
     if (cut.inner == 1 || cut.axis == slicing::no_axis || cut.length < least_slices) continue;
-    if (pair.size / cut.length >= least_elements) describe_trend(pair, slice_noun(pair, cut), pair.slices[i], how);
+    if (pair.size / cut.length >= least_elements) describe_trend(pair, slice_noun(pair, cut), pair.sums.slices[i], how);
   }
   return how;
 }

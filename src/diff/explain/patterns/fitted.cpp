@@ -40,22 +40,22 @@ void guess_factor(const failed_pair& pair, double factor, double residual, expla
 }
 
 void describe_whole(const failed_pair& pair, const group_fit& fit, explanation& how) {
-  const double value = fit.values.lowest;
+  const double value = fit.lowest;
   if (fit.is_gain) {
     const int digits = std::clamp(3 - static_cast<int>(std::floor(std::log10(std::abs(value - 1) + 1e-16))), 4, 16);
     say(how, "The run is the reference times {:.{}g}.", value, digits);
     how.evidence["factor"] = value;
     return guess_factor(pair, value, fit.residual, how);
   }
-  say(how, "The run is the reference plus {:.4g}.", value / pair.values.prescale);
-  how.evidence["offset"] = value / pair.values.prescale;
+  say(how, "The run is the reference plus {:.4g}.", value / pair.prescale());
+  how.evidence["offset"] = value / pair.prescale();
   how.guesses = {"Check a zero point, or what an accumulator starts from."};
 }
 
 void describe_groups(const failed_pair& pair, const group_fit& fit, explanation& how) {
   const std::string name = fit.is_gain ? "factor" : "offset";
-  const double unit = fit.is_gain ? 1 : pair.values.prescale;
-  const double low = fit.values.lowest / unit, high = fit.values.highest / unit;
+  const double unit = fit.is_gain ? 1 : pair.prescale();
+  const double low = fit.lowest / unit, high = fit.highest / unit;
   const std::string noun = fit.cut ? slice_noun(pair, *fit.cut) : formatted("block of {} x {}", fit.rows, fit.columns);
   say(how, "Each {} is {}the reference {} of its own, from {:.5g} to {:.5g}.", noun,
       pair.is_noise(fit.residual) ? "" : "roughly ", fit.is_gain ? "times a factor" : "plus a constant", low, high);
@@ -74,10 +74,15 @@ const char* guess_for_groups(const failed_pair& pair, const group_fit& fit) {
   if (!fit.cut || per_row) return "Check a zero point: its error is proportional to the sum of a row's inputs.";
   // Rounded weights shift each column too, by what they do to the input's mean. But they also leave as much of the
   // error as the rows vary about their mean, and a bias leaves only noise.
-  const auto [changes, sizes] = sum_over(pair.probes, [&](const element& each) {
-    const double x = each.x * each.weight, next = pair.at((each.flat + pair.width) % pair.size).x * each.weight;
-    return std::tuple{squared(x - next), x * x + next * next};
-  });
+  indices below;
+  for (const element& each : pair.probes) below.push_back((each.flat + pair.width) % pair.size);
+  const std::vector<element> next_rows = pair.at(below);
+  double changes = 0, sizes = 0;
+  for (std::size_t i = 0; i < below.size(); ++i) {
+    const double weight = pair.probes[i].weight, x = pair.probes[i].x * weight, next = next_rows[i].x * weight;
+    changes += squared(x - next);
+    sizes += x * x + next * next;
+  }
   const bool is_bias = pair.is_noise(fit.residual) && 2 * fit.residual < pair.error() * std::sqrt(changes / sizes);
   return is_bias ? "A bias is missing, added twice, or added on every rank." : nullptr;
 }

@@ -19,8 +19,10 @@ std::pair<double, double> fit_one(const moments& sums, bool is_gain) {
   const double offset = sums.ww > 0 ? sums.we / sums.ww : 0, gain = sums.gain();
   if (!is_gain) return {offset, std::max(sums.ee - offset * sums.we, 0.0)};
   if (sums.yy == 0) return {sums.xx > 0 ? 0 : 1, 0};
-  // The two are equal, but for what the subtraction loses.
-  const double left = std::abs(gain) < 0.5 ? sums.yy - squared(gain) * sums.xx : sums.ee - (gain - 1) * sums.xe;
+  // The two are equal, but for what the subtraction loses. A small gain also passes on the rounding of the sums.
+  constexpr double rounding = 1e-13;
+  const double left_by_small = sums.yy - (squared(gain) + rounding * std::abs(gain)) * sums.xx;
+  const double left = std::abs(gain) < 0.5 ? left_by_small : sums.ee - (gain - 1) * sums.xe;
   return {gain, gain == 0 ? sums.ee : std::clamp(left / squared(gain), 0.0, sums.ee)};
 }
 
@@ -38,13 +40,17 @@ std::optional<group_fit> fit_all(const failed_pair& pair, const std::vector<mome
   fit.groups = std::ssize(groups);
   double left = 0, off_left = 0, off_level = 0;
   for (const moments& group : groups) left += fit_one(group, fit.is_gain).second;
-  fit.residual = root_mean(left, pair.all.count - static_cast<double>(fit.groups));
+  fit.residual = root_mean(left, pair.sums.all.count - static_cast<double>(fit.groups));
+  if (!pair.is_noise(fit.residual) && !leaves_little(pair, fit, fit.residual, pair.error())) return std::nullopt;
   moments off;
   for (std::int64_t i = 0; i < fit.groups; ++i) {
     const auto [value, own_left] = fit_one(groups[i], fit.is_gain);
     const bool is_off = groups[i].ee - own_left > std::max(groups[i].count, significant) * squared(fit.residual);
     const bool is_known = groups[i].count > 0 && (!fit.is_gain || groups[i].xx > least_signal * groups[i].count);
-    fit.values += span_if(is_off || is_known || fit.groups == 1, value);
+    if (is_off || is_known || fit.groups == 1) {
+      fit.lowest = std::min(fit.lowest, value);
+      fit.highest = std::max(fit.highest, value);
+    }
     if (!is_off) continue;
     fit.off.push_back(i);
     off += groups[i];
@@ -55,42 +61,82 @@ std::optional<group_fit> fit_all(const failed_pair& pair, const std::vector<mome
   if (leaves_little(pair, fit, fit.residual, pair.error())) return fit;
   // One wrong channel hardly moves the error of the tensor. It must then be the worst that the tensor has.
   const auto is_worse = [&](const moments& slice) { return slice.count >= least_group && slice.level() > off_level; };
-  for (const std::vector<moments>& slices : pair.slices) {
+  for (const std::vector<moments>& slices : pair.sums.slices) {
     if (std::ranges::any_of(slices, is_worse)) return std::nullopt;
   }
   if (fit.groups == 1 || off_level < 2 * pair.noise || !pair.is_noise(fit.residual)) return std::nullopt;
   return leaves_little(pair, fit, root_mean(off_left, off.count), off.level()) ? std::optional(fit) : std::nullopt;
 }
 
-/// The blocks that hold some of the worst elements are tried first, and all the others only if those fit.
-std::optional<group_fit> fit_blocks(const failed_pair& pair, std::int64_t rows, std::int64_t columns, bool is_gain) {
-  constexpr std::int64_t blocks_tried = 8, elements_tried = 64;
-  const std::int64_t height = pair.size / pair.width, across = ceil_div(pair.width, columns);
-  const std::int64_t count = ceil_div(height, rows) * across;
+bool is_worth_trying(const sweep::block_grid& grid) {
+  if (std::min(grid.rows, grid.height) * grid.columns < least_group) return false;
   // A few runs down each column would fit any error that changes slowly.
-  if (columns == 1 && 4 * rows > height) return std::nullopt;
-  if (rows >= 2 * height || columns >= pair.width || count > most_blocks) return std::nullopt;
-  moments tried;
-  double left = 0;
-  for (const std::int64_t rank : scattered(std::ssize(pair.worst), blocks_tried)) {
-    const std::int64_t flat = pair.worst[rank].flat;
-    const std::int64_t top = round_down(flat / pair.width, rows), start = round_down(flat % pair.width, columns);
-    const std::int64_t width = std::min(columns, pair.width - start);
-    moments block;
-    for (const std::int64_t i : scattered(std::min(rows, height - top) * width, elements_tried))
-      block += moments::of(pair.at((top + i / width) * pair.width + start + i % width));
-    tried += block;
-    left += fit_one(block, is_gain).second;
-  }
-  const group_fit fit{is_gain, {}, rows, columns, count};
-  if (!leaves_little(pair, fit, root_mean(left, tried.count), tried.level())) return std::nullopt;
-  const auto add = [&](std::vector<moments>& blocks, const strip& elements) {
-    for (const element& each : elements) {
-      if (!each.is_ordinary()) continue;
-      blocks[each.flat / pair.width / rows * across + each.flat % pair.width / columns] += moments::of(each);
+  if (grid.columns == 1 && 4 * grid.rows > grid.height) return false;
+  return grid.rows < 2 * grid.height && grid.columns < grid.width && grid.count() <= most_blocks;
+}
+
+/// The largest blocks first.
+std::vector<sweep::block_grid> grids_to_try(const failed_pair& pair) {
+  constexpr std::int64_t block_lengths[] = {256, 128, 64, 32, 16, 1};
+  std::vector<sweep::block_grid> grids;
+  for (const std::int64_t rows : block_lengths) {
+    for (const std::int64_t columns : block_lengths) {
+      const sweep::block_grid grid{pair.size / pair.width, pair.width, rows, columns};
+      if (is_worth_trying(grid)) grids.push_back(grid);
     }
-  };
-  return fit_all(pair, sweep(pair, {}, std::vector<moments>(count), count, add), fit);
+  }
+  return grids;
+}
+
+/// Adds the flat indices of some elements of the block that holds one.
+void add_places_in_block(const sweep::block_grid& grid, std::int64_t flat, indices& flats) {
+  constexpr std::int64_t elements_tried = 64;
+  const std::int64_t top = round_down(flat / grid.width, grid.rows), left = round_down(flat % grid.width, grid.columns);
+  const std::int64_t width = std::min(grid.columns, grid.width - left);
+  for (const std::int64_t i : scattered(std::min(grid.rows, grid.height - top) * width, elements_tried)) {
+    flats.push_back((top + i / width) * grid.width + left + i % width);
+  }
+}
+
+/// For each grid, samples of the blocks that hold some of the worst elements. All are fetched at once.
+std::vector<std::vector<moments>> sample_blocks(const failed_pair& pair, const std::vector<sweep::block_grid>& grids) {
+  constexpr std::int64_t blocks_tried = 8;
+  const indices ranks = scattered(std::ssize(pair.worst), blocks_tried);
+  indices flats, ends;
+  for (const sweep::block_grid& grid : grids) {
+    for (const std::int64_t rank : ranks) {
+      add_places_in_block(grid, pair.worst[rank].flat, flats);
+      ends.push_back(std::ssize(flats));
+    }
+  }
+  const std::vector<element> picked = pair.at(flats);
+  std::vector<std::vector<moments>> samples(grids.size(), std::vector<moments>(ranks.size()));
+  std::int64_t i = 0;
+  for (std::size_t block = 0; block < ends.size(); ++block) {
+    moments& sums = samples[block / ranks.size()][block % ranks.size()];
+    for (; i < ends[block]; ++i) sums += moments::of(picked[i]);
+  }
+  return samples;
+}
+
+/// With gains, and with offsets. A few blocks are tried first, and all the others only if those fit.
+std::vector<group_fit> fit_blocks(const failed_pair& pair, const sweep::block_grid& grid,
+                                  const std::vector<moments>& sampled) {
+  std::vector<moments> blocks;
+  std::vector<group_fit> fits;
+  for (const bool is_gain : {true, false}) {
+    moments tried;
+    double left = 0;
+    for (const moments& block : sampled) {
+      tried += block;
+      left += fit_one(block, is_gain).second;
+    }
+    const group_fit fit{is_gain, {}, grid.rows, grid.columns, grid.count()};
+    if (!leaves_little(pair, fit, root_mean(left, tried.count), tried.level())) continue;
+    if (blocks.empty()) blocks = pair.sweeper->sum_blocks(grid);
+    if (std::optional<group_fit> whole = fit_all(pair, blocks, fit)) fits.push_back(std::move(*whole));
+  }
+  return fits;
 }
 
 }  // namespace
@@ -98,7 +144,7 @@ std::optional<group_fit> fit_blocks(const failed_pair& pair, std::int64_t rows, 
 std::optional<group_fit> fit_groups(const failed_pair& pair) {
   // More groups are better only if they leave less than this share of what fewer leave.
   constexpr double clearly_better = 0.6;
-  constexpr std::int64_t block_lengths[] = {256, 128, 64, 32, 16, 1};
+  const auto& [all, slices] = pair.sums_for_fits();
   std::optional<group_fit> best;
   const auto cost = [&](const group_fit& fit, const group_fit& other) {
     return std::max(fit.residual, 1e-6 * pair.error()) / (fit.groups > other.groups ? clearly_better : 1);
@@ -107,19 +153,18 @@ std::optional<group_fit> fit_groups(const failed_pair& pair) {
     if (fit && (!best || cost(*fit, *best) < cost(*best, *fit))) best = fit;
   };
   for (const bool is_gain : {true, false}) {
-    if (pair.all.count >= (is_gain ? 2 : 4)) consider(fit_all(pair, {pair.all}, {is_gain}));
+    if (pair.sums.all.count >= (is_gain ? 2 : 4)) consider(fit_all(pair, {all}, {is_gain}));
     for (std::size_t i = 0; i < pair.cuts.size(); ++i) {
-      if (pair.size / pair.cuts[i].length >= least_group)
-        consider(fit_all(pair, pair.slices[i], {is_gain, pair.cuts[i]}));
+      if (pair.size / pair.cuts[i].length >= least_group) consider(fit_all(pair, slices[i], {is_gain, pair.cuts[i]}));
     }
   }
-  for (const std::int64_t rows : block_lengths) {
-    for (const std::int64_t columns : block_lengths) {
-      // Finer blocks fit whatever coarser ones fit, and each costs a pass.
-      if (best && pair.is_noise(best->residual)) return best;
-      if (std::min(rows, pair.size / pair.width) * columns < least_group) continue;
-      for (const bool is_gain : {true, false}) consider(fit_blocks(pair, rows, columns, is_gain));
-    }
+  // Finer blocks fit whatever coarser ones fit, and each grid costs a sweep. Right values leave nothing to fit.
+  const auto is_settled = [&] { return pair.error() == 0 || (best && pair.is_noise(best->residual)); };
+  if (is_settled()) return best;
+  const std::vector<sweep::block_grid> grids = grids_to_try(pair);
+  const std::vector<std::vector<moments>> samples = sample_blocks(pair, grids);
+  for (std::size_t i = 0; i < grids.size() && !is_settled(); ++i) {
+    for (const group_fit& fit : fit_blocks(pair, grids[i], samples[i])) consider(fit);
   }
   return best;
 }

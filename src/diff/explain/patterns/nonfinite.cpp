@@ -10,7 +10,7 @@ void note_overflow(const failed_pair& pair, double broken, double whole, explana
   if (whole <= 0 || broken < whole * nearly) return;
   how.evidence["threshold"] = broken;
   say(how, "In the reference their magnitude is {:.4g} or more, and the others' {:.4g} or less.", broken, whole);
-  const dtype type = pair.run.type();
+  const dtype type = pair.run_type();
   const double end = largest_value(type), ratio = largest_value(dtype::f16) / broken;
   how.guesses.clear();
   if (broken < nearly * end) return guess(how, "An intermediate overflows: in f16, {:.3g} times the result.", ratio);
@@ -21,8 +21,8 @@ void note_overflow(const failed_pair& pair, double broken, double whole, explana
 void note_factor(const failed_pair& pair, explanation& how) {
   constexpr double tolerance = 0.02;
   const std::optional<group_fit> fit = fit_groups(pair);
-  if (!fit || !fit->is_gain || fit->groups > 1 || fit->values.lowest == 0) return;
-  const double factor = fit->values.lowest;
+  if (!fit || !fit->is_gain || fit->groups > 1 || fit->lowest == 0) return;
+  const double factor = fit->lowest;
   say(how, "Where both are finite, the run is the reference times {:.4g}.", factor);
   how.evidence["factor"] = factor;
   if (std::abs(factor / 2 - 1) < tolerance)
@@ -34,17 +34,13 @@ void note_factor(const failed_pair& pair, explanation& how) {
 }  // namespace
 
 std::optional<explanation> nonfinite(const failed_pair& pair) {
-  if (pair.nonfinite_errors == 0) return std::nullopt;
-  const auto is_broken = [](const element& each) { return each.kind == element_kind::nonfinite_error; };
-  const extent where = locate(pair, is_broken);
-  const auto [nans, infs, after_nan, broken, whole] = total(pair, [&](const element& each) {
-    const double x = is_broken(each) ? std::abs(pair.reference_at(each.flat)) : NAN;
-    const double y = is_broken(each) ? pair.run_at(each.flat) : 0;
-    const bool follows_nan = std::isnan(y) && each.flat > 0 && std::isnan(pair.run_at(each.flat - 1));
-    return std::tuple{one_if(std::isnan(y)), one_if(std::isinf(y)), one_if(follows_nan), span_if(std::isfinite(x), x),
-                      span_if(true, std::abs(each.x))};
-  });
-  const std::int64_t lost = where.count - nans - infs, first = where.places.lowest;
+  if (!pair.has_broken()) return std::nullopt;
+  const extent where = locate(pair, mark::broken());
+  const auto [counts, sizes] = pair.sweeper->total(sweep::broken_term{}, {.above = mark::broken().above});
+  const auto nans = static_cast<std::int64_t>(counts[0]), infs = static_cast<std::int64_t>(counts[1]);
+  const auto after_nan = static_cast<std::int64_t>(counts[2]), lost = where.count - nans - infs;
+  const double largest_broken = sizes[0], smallest_broken = -sizes[1];
+  const element first = pair.at(where.first);
   explanation how{"nonfinite"};
   how.evidence = {{"nan_count", nans}, {"inf_count", infs}, {"begin", where.begin}, {"end", where.end}};
   const std::string part = box_text(pair, where.around);
@@ -52,12 +48,14 @@ std::optional<explanation> nonfinite(const failed_pair& pair) {
     say(how, "The run has {} NaN and {} inf that the reference lacks, within {}.", nans, infs, part);
   if (lost > 0) say(how, "The run is finite at {} where the reference is not.", counted(lost, "element"));
   say(how, "The first is {}.", element_text(pair, first));
-  add_position(how, "first", pair, first);
-  if (lost > 0 && pair.reference_at(first) == -INFINITY) how.guesses = {"A mask is missing or misplaced."};
+  add_position(how, "first", pair, first.flat);
+  if (lost > 0 && pair.reference_of(first) == -INFINITY) how.guesses = {"A mask is missing or misplaced."};
   // A softmax or a norm spoils all the elements that it sums over, so its NaN lie side by side.
   if (after_nan * 4 > nans * 3)
     how.guesses = {"Check a softmax for its maximum and for rows that are all masked, and a norm for its epsilon."};
-  if (lost == 0 && broken.highest > 0) note_overflow(pair, broken.lowest, whole.highest / pair.values.prescale, how);
+  if (lost == 0 && largest_broken > 0) {
+    note_overflow(pair, smallest_broken, pair.values.reference_largest / pair.prescale(), how);
+  }
   note_factor(pair, how);
   return how;
 }

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "core/text.hpp"
+#include "diff/explain/sweep.hpp"
 #include "diff/explain/wording.hpp"
 
 // A pattern is a file here, a declaration below, and a row in the list in diff/explain/explain.cpp. Whatever it puts in
@@ -26,7 +27,8 @@ struct group_fit {
   /// The groups are the slices of a cut, or blocks of these rows and columns, or else the whole tensor is one.
   std::optional<slicing> cut;
   std::int64_t rows = 0, columns = 0, groups = 1;
-  span_of<double> values;
+  /// Of the gains or the offsets.
+  double lowest = HUGE_VAL, highest = -HUGE_VAL;
   /// The groups whose gain or offset stands out of the residual.
   std::vector<std::int64_t> off;
   double residual = 0;
@@ -35,8 +37,14 @@ struct group_fit {
 /// The coarsest groups whose gains or offsets explain the error, unless finer ones explain it much better.
 std::optional<group_fit> fit_groups(const failed_pair& pair);
 
-using index_map = std::function<std::int64_t(std::int64_t)>;
-/// If run element `i` is reference element `source(i)`, the error that this leaves. A negative source leaves it out.
-std::optional<double> residual_of_move(const failed_pair& pair, const index_map& source);
+struct fitting_move {
+  /// In the list of moves.
+  std::size_t index;
+  /// The error that it leaves.
+  double residual;
+};
+
+/// The first of some moves that turns the reference into the run.
+std::optional<fitting_move> first_fitting_move(const failed_pair& pair, const std::vector<sweep::element_move>& moves);
 
 }  // namespace kernelscope::diagnose::patterns

@@ -1,3 +1,4 @@
+#include <bit>
 #include <numeric>
 
 #include "diff/explain/patterns/patterns.hpp"
@@ -20,20 +21,40 @@ struct division {
   bool fades = false;
 };
 
+/// Levels with one exponent and one first bit of the mantissa. They are too near for `least_step` to lie between them.
+struct level_class {
+  std::int64_t count = 0;
+  double lowest = HUGE_VAL, highest = 0, squares = 0;
+};
+
+/// In rising order. It takes far less time than to sort the levels.
+std::vector<level_class> classify_levels(const std::vector<double>& levels) {
+  constexpr int dropped_bits = 22;
+  std::vector<level_class> classes(1 << (31 - dropped_bits));
+  for (const double level : levels) {
+    level_class& own = classes[std::bit_cast<std::uint32_t>(static_cast<float>(level)) >> dropped_bits];
+    own = {own.count + 1, std::min(own.lowest, level), std::max(own.highest, level), own.squares + squared(level)};
+  }
+  std::erase_if(classes, [](const level_class& each) { return each.count == 0; });
+  return classes;
+}
+
 /// Divides the slices at the largest step between their sorted levels that leaves only noise below.
 division divide_at_step(const std::vector<double>& levels, double noise) {
-  std::vector<double> sorted = levels;
-  std::ranges::sort(sorted);
+  const std::vector<level_class> classes = classify_levels(levels);
   double squares = 0, step = least_step, edge = -1;
-  for (std::int64_t right = 1; right < std::ssize(levels); ++right) {
-    squares += squared(sorted[right - 1]);
-    const double below = std::max(sorted[right - 1], noise);
-    if (root_mean(squares, right) > std::max(noise_margin * noise, negligible * sorted[right])) continue;
-    if (right * least_right_share < std::ssize(levels) || sorted[right] <= step * below) continue;
-    step = sorted[right] / below;
-    edge = sorted[right];
+  std::int64_t right = 0;
+  for (std::size_t i = 1; i < classes.size(); ++i) {
+    squares += classes[i - 1].squares;
+    right += classes[i - 1].count;
+    const double below = std::max(classes[i - 1].highest, noise), above = classes[i].lowest;
+    if (root_mean(squares, right) > std::max(noise_margin * noise, negligible * above)) continue;
+    if (right * least_right_share < std::ssize(levels) || above <= step * below) continue;
+    step = above / below;
+    edge = above;
   }
-  division result{{}, edge < 0 ? 0 : step};
+  if (edge < 0) return {};
+  division result{{}, step};
   for (const double level : levels) result.wrong.push_back(level >= edge);
   return result;
 }
@@ -79,7 +100,7 @@ division divide_at_fading(const std::vector<double>& levels, double noise) {
 }
 
 division divide(const failed_pair& pair, const slicing& cut, const std::vector<moments>& slices) {
-  if (std::ranges::max(slices, {}, &moments::count).count < least_slice) return {};
+  if (std::ranges::none_of(slices, [](const moments& slice) { return slice.count >= least_slice; })) return {};
   std::vector<double> levels(cut.length);
   std::ranges::transform(slices, levels.begin(), &moments::level);
   division at_step = divide_at_step(levels, pair.noise);
@@ -89,13 +110,22 @@ division divide(const failed_pair& pair, const slicing& cut, const std::vector<m
   return at_step;
 }
 
-/// Narrows a box along one axis after another, the clearest first. Says too whether the error fades along one.
-std::pair<box, bool> divide_along_axes(const failed_pair& pair) {
-  box part;
+/// A part of a tensor, with the moments of what lies in it and of what does not.
+struct wrong_part {
+  box where;
+  sweep::tally<moments> inside;
+  moments elsewhere;
+  /// Whether the error fades along an axis.
   bool fades = false;
-  for (auto slices = pair.slices;; slices = locate(pair, &element::is_ordinary, part).slices) {
+};
+
+/// Narrows a box along one axis after another, the clearest first. Empty if none divides the error.
+std::optional<wrong_part> divide_along_axes(const failed_pair& pair) {
+  wrong_part found;
+  const box& part = found.where;
+  for (const auto* slices = &pair.sums.slices;; slices = &found.inside.slices) {
     division best;
-    slicing along;
+    std::size_t along = 0;
     for (std::size_t i = 0; i < pair.cuts.size(); ++i) {
       const slicing& cut = pair.cuts[i];
       // Flattened rows are a last resort: an axis says more.
@@ -103,13 +133,36 @@ std::pair<box, bool> divide_along_axes(const failed_pair& pair) {
       const auto is_used = [&](const box::side& side) { return side.cut.axis == cut.axis; };
       const bool has_rows = !part.sides.empty() && part.sides.front().cut.axis == slicing::no_axis;
       if (std::ranges::any_of(part.sides, is_used) || (has_rows && cut.inner > 1)) continue;
-      if (division found = divide(pair, cut, slices[i]); found.step > best.step)
-        std::tie(best, along) = std::tie(found, cut);
+      division own = divide(pair, cut, (*slices)[i]);
+      if (own.step <= best.step) continue;
+      best = std::move(own);
+      along = i;
     }
-    if (best.step == 0) return {part, fades};
-    part.set({along, best.wrong});
-    fades = fades || best.fades;
+    if (best.step == 0) return part.sides.empty() ? std::nullopt : std::optional(std::move(found));
+    for (std::size_t slice = 0; slice < best.wrong.size(); ++slice) {
+      if (!best.wrong[slice]) found.elsewhere += (*slices)[along][slice];
+    }
+    found.where.set({pair.cuts[along], std::move(best.wrong)});
+    found.fades = found.fades || best.fades;
+    found.inside = pair.sweeper->sum_slices({part}, pair.cuts);
   }
+}
+
+/// For tensors of one axis, and for ranges that ignore the axes.
+std::optional<wrong_part> around_gross_errors(const failed_pair& pair) {
+  const mark is_gross = errors_above(std::max(pair.clearly_wrong(), negligible * pair.error()));
+  std::int64_t first = pair.size, last = -1;
+  for (const element& each : pair.probes) {
+    if (!is_gross.takes_value(each)) continue;
+    first = std::min(first, each.flat);
+    last = std::max(last, each.flat);
+  }
+  if (first > last || (pair.size - last + first) * least_right_share < pair.size) return std::nullopt;
+  const extent wrong = locate(pair, is_gross);
+  const bool is_part = (pair.size - wrong.volume) * least_right_share >= pair.size;
+  if (wrong.count < least_slice || wrong.count * 10 < wrong.volume * 7 || !is_part) return std::nullopt;
+  return wrong_part{wrong.around, pair.sweeper->sum_slices({wrong.around}, pair.cuts),
+                    pair.sweeper->sum_slices({.parts = {wrong.around}}, {}).all};
 }
 
 /// Wrong columns that are whole groups of one size may be heads, and so may the slices of a middle axis.
@@ -139,40 +192,29 @@ void note_onset(const box::side& side, double level, explanation& how) {
 }
 
 /// Whether scattered columns are slightly wrong in all but the first rows, as some frequencies of a rotary table are.
-bool is_drift(const failed_pair& pair, const box& part, const extent& inside) {
+bool is_drift(const failed_pair& pair, const wrong_part& found, const extent& inside) {
   constexpr double slight = 0.15;
+  const box& part = found.where;
   if (part.sides.empty() || pair.cuts.size() != 2 || part.sides.back().cut.inner > 1) return false;
   const std::vector<bool>& columns = part.sides.back().chosen;
   const bool has_gaps = std::ranges::count(columns, true) < inside.end.back() - inside.begin.back();
-  const bool grows = inside.slices[0].front().level() < pair.noise && inside.slices[0].back().count > 0;
-  return has_gaps && common_edge(columns) == 1 && grows && inside.all.level() < slight;
+  const bool grows = found.inside.slices[0].front().level() < pair.noise && inside.slices[0].back() > 0;
+  return has_gaps && common_edge(columns) == 1 && grows && found.inside.all.level() < slight;
 }
 
 }  // namespace
 
 std::optional<explanation> region(const failed_pair& pair) {
-  auto [part, fades] = divide_along_axes(pair);
-  if (part.sides.empty()) {
-    // For tensors of one axis, and for ranges that ignore the axes.
-    const double gross = std::max(pair.clearly_wrong(), negligible * pair.error());
-    const auto is_gross = [&](const element& each) { return std::abs(each.error) > gross; };
-    const auto [first, last] = sum_over(pair.probes, [&](const element& e) { return span_if(is_gross(e), e.flat); });
-    if (first > last || (pair.size - last + first) * least_right_share < pair.size) return std::nullopt;
-    const extent wrong = locate(pair, is_gross);
-    const bool is_part = (pair.size - wrong.volume) * least_right_share >= pair.size;
-    if (wrong.count < least_slice || wrong.count * 10 < wrong.volume * 7 || !is_part) return std::nullopt;
-    part = wrong.around;
-  }
+  std::optional<wrong_part> found = divide_along_axes(pair);
+  if (!found) found = around_gross_errors(pair);
+  if (!found) return std::nullopt;
+  const auto& [part, there, elsewhere, fades] = *found;
   // A row of choices is right or wrong as a whole. That makes no region unless the wrong ones lie together.
-  const extent inside = locate(pair, [](const element&) { return true; }, part);
-  const bool has_gaps = inside.places.highest - inside.places.lowest >= inside.count;
-  if (!is_floating(pair.run.type()) && has_gaps && inside.count > window * pair.width) return std::nullopt;
-  const auto [there, elsewhere] = total(pair, [&where = part](const element& each) {
-    const moments own = each.is_ordinary() ? moments::of(each) : moments{};
-    return where.holds(each.flat) ? std::tuple{own, moments{}} : std::tuple{moments{}, own};
-  });
-  if (elsewhere.count == 0 || is_drift(pair, part, inside)) return std::nullopt;
-  const double level = there.level();
+  const extent inside = extent_of(pair, {part});
+  const bool has_gaps = inside.last - inside.first >= inside.count;
+  if (!is_floating(pair.run_type()) && has_gaps && inside.count > window * pair.width) return std::nullopt;
+  if (elsewhere.count == 0 || is_drift(pair, *found, inside)) return std::nullopt;
+  const double level = there.all.level();
   explanation how{"region", {}, {}, {{"begin", inside.begin}, {"end", inside.end}}};
   say(how, "The error lies in {}: {:.2g} there, and {:.2g} elsewhere.", box_text(pair, part), level, elsewhere.level());
   if (fades) {

@@ -1,3 +1,5 @@
+#include <span>
+
 #include "diff/explain/patterns/patterns.hpp"
 
 // Bytes that were written as one dtype and read as another.
@@ -18,16 +20,34 @@ constexpr misreading misreadings[] = {
     {dtype::f64, dtype::f32},     {dtype::f32, dtype::f64},
 };
 
-/// Element `i` of the run's bytes, read back as they were written. Empty past their end.
-std::optional<double> restored(const layout& run, misreading mistake, std::int64_t i) {
-  const int written = info(mistake.written).bits, read = info(mistake.read).bits;
-  const auto code = [&](std::int64_t at) {
-    return run.type == mistake.read ? run.code_at(at) : encode(mistake.read, value_at(run, at));
-  };
-  if (written == read) return decode(mistake.written, code(i));
-  if (written < read) return decode(mistake.written, code(i / 2) >> (i % 2 * written) & detail::low_bits(written));
-  if (2 * i + 1 >= run.size) return std::nullopt;
-  return decode(mistake.written, code(2 * i) | code(2 * i + 1) << read);
+/// For each term. The elements that all of them need are fetched at once.
+std::vector<sweep::misreading_term::result> try_on_probes(const failed_pair& pair,
+                                                          const std::vector<sweep::misreading_term>& terms) {
+  // The parts of element i are i, i / 2, or 2 i and the next.
+  constexpr std::size_t fetched_for_each = 4;
+  indices flats;
+  for (const element& each : pair.probes) {
+    for (const std::int64_t flat : {each.flat, each.flat / 2, 2 * each.flat, 2 * each.flat + 1}) {
+      flats.push_back(std::min(flat, pair.size - 1));
+    }
+  }
+  const std::vector<element> fetched = pair.at(flats);
+  std::vector counts(terms.size(), sweep::misreading_term::result::none());
+  for (std::size_t probe = 0; probe < pair.probes.size(); ++probe) {
+    const element& each = pair.probes[probe];
+    const auto own = std::span(fetched).subspan(probe * fetched_for_each, fetched_for_each);
+    const auto code_at = [&](std::int64_t flat) { return std::ranges::find(own, flat, &element::flat)->run_code; };
+    for (std::size_t i = 0; i < terms.size(); ++i) {
+      const std::int64_t first = terms[i].first_part(each.flat), last = first + terms[i].part_count() - 1;
+      if (last < pair.size) counts[i] += terms[i].of(each, code_at(first), code_at(last), pair.scale.pair());
+    }
+  }
+  return counts;
+}
+
+bool are_restored(const sweep::misreading_term::result& counts) {
+  const auto [tried, restored_well, right_anyway] = counts.sums;
+  return tried >= 4 && restored_well * 20 >= tried * 19 && right_anyway * 5 <= tried * 4;
 }
 
 }  // namespace
@@ -35,23 +55,16 @@ std::optional<double> restored(const layout& run, misreading mistake, std::int64
 void note_reinterpretation(const failed_pair& pair, explanation& how) {
   constexpr std::int64_t least_size = 8;
   constexpr double least_error = 0.3, most_error_left = 0.1;
-  if (pair.size < least_size || (pair.error() < least_error && pair.nonfinite_errors == 0)) return;
+  if (pair.size < least_size || (pair.error() < least_error && !pair.has_broken())) return;
+  std::vector<sweep::misreading_term> terms;
   for (const misreading mistake : misreadings) {
     const double rounding = is_floating(mistake.written) ? std::ldexp(1.0, -info(mistake.written).mantissa_bits) : 0;
-    const auto term = [&](const element& each) {
-      const double x = pair.reference_at(each.flat);
-      const std::optional<double> y = restored(pair.values.run, mistake, each.flat);
-      const bool tried = y && x != 0 && std::isfinite(x) && each.kind != element_kind::masked;
-      const double size = each.is_ordinary() ? 1 / (each.weight * pair.values.prescale) : std::abs(x);
-      const double allowed = std::min(pair.clearly_wrong(), most_error_left) * size + rounding * std::abs(x);
-      return std::tuple{one_if(tried), one_if(tried && std::abs(*y - x) <= allowed),
-                        one_if(tried && std::abs(pair.run_at(each.flat) - x) <= allowed)};
-    };
-    const auto fits = [](auto tried, auto restored_well, auto right_anyway) {
-      return tried >= 4 && restored_well * 20 >= tried * 19 && right_anyway * 5 <= tried * 4;
-    };
-    if (!confirm(pair, term, fits)) continue;
-    const char *written = info(mistake.written).name, *read = info(mistake.read).name;
+    terms.push_back({mistake.written, mistake.read, std::min(pair.clearly_wrong(), most_error_left), rounding});
+  }
+  const std::vector<sweep::misreading_term::result> of_probes = try_on_probes(pair, terms);
+  for (std::size_t i = 0; i < terms.size(); ++i) {
+    if (!confirm(pair, terms[i], of_probes[i], are_restored)) continue;
+    const char *written = info(terms[i].written).name, *read = info(terms[i].read).name;
     say(how, "The run's values are the reference's bytes in {}, read as {}.", written, read);
     how.guesses = {"A pointer cast, or the dtype given for this tensor, is wrong."};
     how.evidence.insert({{"written_as", written}, {"read_as", read}});

@@ -1,3 +1,5 @@
+#include "backend/copied_runs.hpp"
+#include "backend/cpu/decode.hpp"
 #include "diff/explain/patterns/patterns.hpp"
 
 // A rotary embedding turns pairs of elements, and so keeps their lengths. Which lengths two tensors share shows which
@@ -15,18 +17,45 @@ bool is_slight(const failed_pair& pair) { return std::abs(pair.worst.front().err
 enum grouping { half_split, interleaved, whole_head };
 constexpr const char* names[] = {"half-split", "interleaved"};
 
+/// Some heads, at the same places in any tensor of the pair's size.
+class sampled_heads {
+ public:
+  sampled_heads(const failed_pair& pair, std::int64_t head)
+      : head_(head), starts_(scattered(pair.size / head, sampled_elements / head)), on_(pair.on) {
+    for (std::int64_t& start : starts_) start *= head;
+    for (const element& first : pair.at(starts_)) weights_.push_back(pair.prescale() * first.inverse_scale);
+  }
+
+  /// One head after another, each over the scale of its row.
+  std::vector<double> of(const tensor_view& tensor) const {
+    const copied_runs copy(tensor, starts_, head_, on_);
+    std::vector<double> values(starts_.size() * head_);
+    cpu::decode(collapse(copy.view()), 0, std::ssize(values), values.data());
+    for (std::int64_t head = 0; head < std::ssize(starts_); ++head) {
+      for (std::int64_t i = head * head_; i < (head + 1) * head_; ++i) values[i] *= weights_[head];
+    }
+    return values;
+  }
+
+ private:
+  std::int64_t head_;
+  indices starts_;
+  std::vector<double> weights_;
+  stream on_;
+};
+
 /// Whether the groups' lengths differ far less than their elements do. The ratio is near 0.7 for added noise, and near
 /// 0.45 for unrelated values.
-bool keeps(const failed_pair& pair, const layout& a, const layout& b, std::int64_t head, grouping groups) {
+bool keeps(const failed_pair& pair, const std::vector<double>& a, const std::vector<double>& b, std::int64_t head,
+           grouping groups) {
   const std::int64_t members = groups == whole_head ? head : 2;
   double lengths = 0, elements = 0, concentration = 0;
-  for (const std::int64_t sample : scattered(pair.size / head, sampled_elements / head)) {
-    const double weight = pair.values.prescale / pair.row_scales[sample * head / pair.values.columns];
+  for (std::int64_t start = 0; start < std::ssize(a); start += head) {
     for (std::int64_t group = 0; group < head / members; ++group) {
       double a_squares = 0, b_squares = 0, distance = 0;
       for (std::int64_t member = 0; member < members; ++member) {
         const std::int64_t i = groups == half_split ? group + member * head / 2 : group * members + member;
-        const double x = value_at(a, sample * head + i) * weight, y = value_at(b, sample * head + i) * weight;
+        const double x = a[start + i], y = b[start + i];
         a_squares += x * x;
         b_squares += y * y;
         distance += squared(x - y);
@@ -52,10 +81,10 @@ void add_rotation(const failed_pair& pair, std::int64_t head, const char* kind, 
 /// The tensor that was rotated tells which side follows which convention.
 void compare_with_input(const failed_pair& pair, std::int64_t head, explanation& how) {
   constexpr std::size_t inputs_tried = 4;
-  const layout &x = pair.values.reference, &y = pair.values.run;
+  const sampled_heads heads(pair, head);
+  const std::vector<double> x = heads.of(pair.reference.view), y = heads.of(pair.run.view);
   for (std::size_t i = 0; i < std::min(pair.earlier.size(), inputs_tried); ++i) {
-    const loaded_tensor loaded = pair.earlier[i].read();
-    const layout input = collapse(loaded.view);
+    const std::vector<double> input = heads.of(pair.earlier[i].read().view);
     for (const auto& [theirs, ours] : {std::pair{half_split, interleaved}, std::pair{interleaved, half_split}}) {
       if (!keeps(pair, input, x, head, theirs) || !keeps(pair, input, y, head, ours)) continue;
       add_rotation(pair, head, names[ours], "follows the other convention: change it, or permute Q and K", how);
@@ -73,10 +102,11 @@ void compare_with_input(const failed_pair& pair, std::int64_t head, explanation&
 }  // namespace
 
 void note_rotation(const failed_pair& pair, explanation& how) {
-  if ((how.pattern != "diffuse" && how.pattern != "region") || !is_floating(pair.run.type())) return;
-  const layout &x = pair.values.reference, &y = pair.values.run;
+  if ((how.pattern != "diffuse" && how.pattern != "region") || !is_floating(pair.run_type())) return;
   for (std::int64_t head = shortest_head; head <= longest_head; head += shortest_head) {
     if (pair.width % head != 0) continue;
+    const sampled_heads heads(pair, head);
+    const std::vector<double> x = heads.of(pair.reference.view), y = heads.of(pair.run.view);
     const bool halves = keeps(pair, x, y, head, half_split), neighbours = keeps(pair, x, y, head, interleaved);
     // An error in the smallest values alone keeps the length of any group.
     if ((halves && neighbours) || how.evidence.contains("flushed_count")) return;

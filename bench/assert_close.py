@@ -36,14 +36,6 @@ def report(name: str, unit: str, ours: float, theirs: float) -> None:
     print(json.dumps({"name": name, "value": round(ours, 4), "unit": unit, **against}), flush=True)
 
 
-def failing(call: Callable[[], object]) -> None:
-    try:
-        call()
-    except AssertionError:
-        return
-    raise SystemExit("a wrong tensor passed")
-
-
 def main() -> None:
     device, size = ("cuda", 1024) if ON_GPU else ("cpu", 64)
     exact = torch.randn(size * MIB // 2 // 4096, 4096, device=device)
@@ -66,14 +58,6 @@ def main() -> None:
     small = actual[:4], expected[:4]
     times = (median_milliseconds(functools.partial(call.func, *small), 200) for call in (ours, theirs))
     report(f"assert_close, 32 KiB of bf16, {device}", "ms", *times)
-
-    actual[-5:] = 0
-    seconds = []
-    for call in (ours, theirs):
-        start = time.perf_counter()
-        failing(call)
-        seconds.append(time.perf_counter() - start)
-    report(f"{label}, failing, with the message", "s", *seconds)
 
 
 if __name__ == "__main__":

@@ -67,7 +67,7 @@ def dyt_inputs(m: int, n: int, dtype: torch.dtype) -> tuple[Tensor, ...]:
 
 
 def poly_inputs(m: int, n: int, dtype: torch.dtype) -> tuple[Tensor, ...]:
-    return randn(m, n, dtype=dtype), randn(3, dtype=dtype), randn(1, dtype=dtype)
+    return randn(m, n, dtype=dtype), randn(3, dtype=dtype), randn(1, dtype=dtype)[0]
 
 
 def heads(tokens: int, count: int, dtype: torch.dtype) -> tuple[Tensor, ...]:
@@ -93,6 +93,8 @@ def distributions(m: int, n: int, dtype: torch.dtype, in_logs: tuple[bool, bool]
 AS_GIVEN: dict[str, Any] = {"options": {"fixed": (0, 1)}}
 # Real faults, which are left out so that the other checks run. `tl.maximum` drops a NaN.
 SWALLOWS_NAN: dict[str, Any] = {"options": {"skip": ("nan", "nan_last")}}
+# The variance is the mean square less the squared mean, which cancels far from zero.
+CANCELS: dict[str, Any] = {"options": {"skip": ("above", "below")}}
 ROWS: Sizes = {"m": 16, "n": 256}
 KERNELS: list[tuple[str, Callable[..., Any], Callable[..., Any], Callable[..., Any], dict[str, Any]]] = [
     ("softmax", liger.liger_softmax, partial(torch.softmax, dim=-1), rows, {}),
@@ -133,7 +135,7 @@ KERNELS: list[tuple[str, Callable[..., Any], Callable[..., Any], Callable[..., A
         lambda x, w, b: liger.liger_group_norm(x, w, b, len(w), GROUPS, EPSILON),
         lambda x, w, b: F.group_norm(x, GROUPS, w, b, EPSILON),
         channels,
-        {"sizes": {"m": 4, "width": (4, 3), "n": 64}},
+        {"sizes": {"m": 4, "width": (4, 3), "n": 64}, **CANCELS},
     ),
     ("poly_norm", liger.liger_poly_norm, poly_norm, poly_inputs, {}),
     ("dyt", liger.liger_dyt, lambda x, alpha, gamma, beta: (alpha * x).tanh() * gamma + beta, dyt_inputs, {}),

@@ -20,14 +20,16 @@ OTHERS = """addmm addmv baddbmm bmm cross cumprod cumsum dot einsum gather index
 logcumsumexp logsumexp matmul max median min mv outer scatter_add softmax sort topk tril var_mean where"""
 # Their results are random, complex, or defined by the dtype, so that the same call in f64 is no reference.
 WITHOUT_REFERENCE = """dropout rrelu fractional_max_pool multi_head_attention scaled_dot_product complex polar nextafter
-frexp chalf cfloat cdouble nan_to_num hash_tensor"""
+frexp chalf cfloat cdouble nan_to_num hash_tensor gumbel"""
 # These update their running statistics, which are among the further arguments or the keywords.
 WRITES = {"nn.functional.batch_norm": (1,), "nn.functional.instance_norm": (2,)}
 
 
 def is_chosen(op: Any) -> bool:
-    if op.name.startswith(("_", "special.", "masked.", "jiterator")) or op.has_nondeterministic_output:
+    if op.name.startswith(("_", "special.", "masked.", "jiterator")):
         return False
+    if DEVICE == "cuda" and op.name == "nn.functional.binary_cross_entropy":
+        return False  # It crashes the device for a value that is no probability.
     if any(word in op.name for word in WITHOUT_REFERENCE.split()):
         return False
     is_family = isinstance(op, UnaryUfuncInfo | BinaryUfuncInfo | ReductionOpInfo)

@@ -4,11 +4,12 @@ import argparse
 import importlib
 import multiprocessing
 import sys
-import threading
 import time
 import warnings
 from collections.abc import Iterator
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
+from functools import partial
+from queue import SimpleQueue
 from typing import NamedTuple
 
 import kernelscope as ks
@@ -52,24 +53,29 @@ def check(job: Job) -> Score:
     return Score(False, str(found), found.seconds, sum(each.outcome == "not_reached" for each in found.cases))
 
 
-class Worker(threading.local):
-    """A process for each thread. One whose device has crashed makes way for another."""
-
-    process: ProcessPoolExecutor | None = None
-
-    def check(self, job: Job) -> tuple[Job, Score]:
-        self.process = self.process or ProcessPoolExecutor(1, multiprocessing.get_context("forkserver"))
-        score = self.process.submit(check, job).result()
-        if "crashed" in score.text:
-            self.process.shutdown()
-            self.process = None
-        return job, score
-
-
 def check_all(jobs: list[Job], workers: int) -> Iterator[tuple[Job, Score]]:
+    """In processes of their own. One whose device has crashed makes way for another."""
     multiprocessing.set_forkserver_preload(["torch"])
+    new_process = partial(ProcessPoolExecutor, 1, multiprocessing.get_context("forkserver"))
+    idle: SimpleQueue[ProcessPoolExecutor] = SimpleQueue()
+    for _ in range(workers):
+        idle.put(new_process())
+
+    def check_in_process(job: Job) -> tuple[Job, Score]:
+        process = idle.get()
+        try:
+            score = process.submit(check, job).result()
+            if "crashed" in score.text:
+                process.shutdown()
+                process = new_process()
+            return job, score
+        finally:
+            idle.put(process)
+
     with ThreadPoolExecutor(workers) as threads:
-        yield from threads.map(Worker().check, jobs)
+        yield from threads.map(check_in_process, jobs)
+    while not idle.empty():
+        idle.get().shutdown()
 
 
 def summary(module: str, scored: list[tuple[Case, Score]]) -> str:

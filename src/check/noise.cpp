@@ -97,8 +97,10 @@ double measured_noise::noise_of(dtype type) const {
 double measured_noise::bias(std::size_t output) const {
   const dtype type = actual_[output].values.view.type();
   const double roundoff = stored_precision(info(type).bits > 16 ? type : arithmetic_).roundoff;
+  // The gradient of a loss is one more factor that all elements share.
+  const double factors = known_.is_backward ? 2 : 1;
   // Tensor cores cut off the bits that a declared format lacks, in both operands.
-  const double gain = std::max(roundoff, 2 * declared_);
+  const double gain = std::max(factors * roundoff, 2 * declared_);
   return changes_values(case_.varied) ? changed_values_margin * gain : gain;
 }
 
@@ -160,10 +162,11 @@ double measured_noise::least_noise(std::size_t output) const {
   const dtype type = actual_[output].values.view.type();
   // A result may be small because ordinary values cancel in it, and then keeps their noise: that of f32 in a forward
   // pass, and that of the saved results in a backward one.
-  const dtype inner = known_.is_backward || arithmetic_ == dtype::f64 ? arithmetic_ : dtype::f32;
   const double scale = case_.varied == variation::tiny ? 1 : factor_of(case_.varied, type);
-  const double gain = has_rows_of_one(inputs_) && !known_.is_backward ? lone_element_gain : 1;
-  const double cancelled = gain * usual_noise(inner) * known_.magnitudes[output] * scale;
+  const dtype wide = arithmetic_ == dtype::f64 ? dtype::f64 : dtype::f32;
+  const double lone = has_rows_of_one(inputs_) ? lone_element_gain * usual_noise(wide) : 0;
+  const double cancelled =
+      std::max(lone, usual_noise(known_.is_backward ? arithmetic_ : wide)) * known_.magnitudes[output] * scale;
   // Processors may flush the subnormal numbers of f32 and bf16 to zero, and keep those of narrower ranges.
   const double lost_share = info(type).exponent_bits >= 8 ? 1 : stored_precision(type).noise;
   return std::max(cancelled, lost_share * smallest_normal(type));

@@ -315,3 +315,17 @@ def test_a_pass_that_says_little_is_refused_or_says_so():
     for baseline, words in ((1.2 * expected, "itself too far"), (expected.bfloat16(), "excuses no result in f32")):
         with pytest.raises(AssertionError, match=words):
             ks.testing.assert_close(baseline.float(), expected, baseline=baseline)
+
+
+def test_a_loss_may_round_the_factors_that_all_its_gradients_share():
+    class Mean(torch.autograd.Function):
+        @staticmethod
+        def forward(context, x):
+            context.shape = x.shape
+            return x.mean()
+
+        @staticmethod
+        def backward(context, gradient):
+            return gradient.new_full(context.shape, 1 / max(context.shape.numel(), 1)) * gradient
+
+    check_kernel(Mean.apply, torch.mean, lambda m, n: torch.randn(m, n).bfloat16(), {"m": 16, "n": 32})

@@ -40,6 +40,8 @@ function(kernelscope_configure_target target)
   list(JOIN host_flags "," joined)
   target_compile_options(${target} PRIVATE "$<$<COMPILE_LANGUAGE:CXX>:${host_flags}>"
                                            "$<$<COMPILE_LANGUAGE:CUDA>:-Xcompiler=${joined}>")
+  # clang finds a deprecated call inside libstdc++ 12's own stable_sort.
+  target_compile_options(${target} PRIVATE $<$<COMPILE_LANG_AND_ID:CXX,Clang>:-Wno-deprecated-declarations>)
   if(KERNELSCOPE_SANITIZE)
     target_compile_options(${target} PRIVATE
       "$<$<COMPILE_LANGUAGE:CXX>:-fsanitize=${KERNELSCOPE_SANITIZE};-fno-sanitize-recover=all>")

@@ -25,19 +25,45 @@ sampled_distance distance_of_sums(const std::vector<double>& reference, const st
   return measure(sums);
 }
 
+/// Each channel's values in the first `length` groups, side by side.
+std::vector<double> by_channel(const std::vector<double>& values, std::int64_t group, std::int64_t length) {
+  std::vector<double> channels(group * length);
+  for (std::int64_t channel = 0; channel < group; ++channel) {
+    for (std::int64_t i = 0; i < length; ++i) channels[channel * length + i] = values[i * group + channel];
+  }
+  return channels;
+}
+
+/// The sum of the differences. It gives up soon after that has passed `bound`.
+double difference_within(const double* first, const double* second, std::int64_t length, double bound) {
+  constexpr std::int64_t between_checks = 8;
+  double total = 0;
+  std::int64_t i = 0;
+  for (; i + between_checks <= length && total <= bound; i += between_checks) {
+    total += std::transform_reduce(first + i, first + i + between_checks, second + i, 0.0, std::plus(),
+                                   [](double a, double b) { return std::abs(a - b); });
+  }
+  for (; i < length && total <= bound; ++i) total += std::abs(first[i] - second[i]);
+  return total;
+}
+
 /// Gives each channel the nearest one that is left.
 std::vector<std::int64_t> match_channels(const std::vector<double>& reference, const std::vector<double>& run,
                                          std::int64_t group) {
-  const std::int64_t end = std::min(std::ssize(run) / group, most_groups) * group;
+  const std::int64_t length = std::min(std::ssize(run) / group, most_groups);
+  const std::vector<double> expected = by_channel(reference, group, length), held = by_channel(run, group, length);
   std::vector<std::int64_t> places(static_cast<std::size_t>(group));
   std::iota(places.begin(), places.end(), 0);
   for (std::int64_t channel = 0; channel < group; ++channel) {
-    const auto difference_to = [&](std::int64_t place) {
-      double total = 0;
-      for (std::int64_t at = 0; at < end; at += group) total += std::abs(reference[at + channel] - run[at + place]);
-      return total;
-    };
-    std::swap(places[channel], *std::ranges::min_element(places.begin() + channel, places.end(), {}, difference_to));
+    std::int64_t nearest = channel;
+    double least = INFINITY;
+    for (std::int64_t other = channel; other < group && least > 0; ++other) {
+      const double total = difference_within(&expected[channel * length], &held[places[other] * length], length, least);
+      if (other != channel && !(total < least)) continue;
+      nearest = other;
+      least = total;
+    }
+    std::swap(places[channel], places[nearest]);
   }
   return places;
 }

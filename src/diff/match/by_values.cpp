@@ -1,5 +1,6 @@
 #include <utility>
 
+#include "diff/match/channel_orders.hpp"
 #include "diff/match/stages.hpp"
 
 // Comparing every tensor with every other would take quadratic time. So each of the run's tensors tries a bounded
@@ -166,30 +167,6 @@ std::vector<link> best_links(const matching& state, const std::vector<edge>& edg
     links.push_back({{{{reference}, {run}}}, pair_method::values, "the values agree", match});
   }
   return links;
-}
-
-/// Tries the first layers of each role that agrees with nothing.
-void learn_channel_orders(matching& state) {
-  // A fault may spoil one layer. Each try reads two tensors, so their number is bounded.
-  constexpr int layers_tried = 2;
-  constexpr std::size_t reach = 4;
-  int budget = 256;
-  const tensor_index& run = state.side(run_side);
-  const indices open = state.open_entries(reference_side);
-  std::vector<int> tries(run.roles.size());
-  std::size_t anchor = 0;
-  for (std::size_t index = 0; index < run.entries.size() && budget > 0; ++index) {
-    anchor = state.partner(run_side, index).value_or(anchor);
-    const std::size_t role = run.entries[index].role;
-    if (run.roles[role].size() == 1 || tries[role]++ >= layers_tried) continue;
-    const auto own = state.link_of(run_side, index);
-    if (own ? state.match_of(*own).distance < close_distance : !state.is_open(run_side, index)) continue;
-    if (own) state.values().learn_channel_order(state.tensors(state.links()[*own]));
-    for (const std::size_t reference : around(open, anchor, own ? 0 : reach)) {
-      state.values().learn_channel_order(state.tensors(members{{{reference}, {index}}}));
-    }
-    --budget;
-  }
 }
 
 }  // namespace

@@ -148,33 +148,39 @@ HWY_INLINE product_lanes no_products() {
   return {zero, zero, zero, zero, zero};
 }
 
+/// Those past the end are zero. A loop of its own lets the processor overlap more of these long chains of steps.
+template <class Reader>
+HWY_INLINE void find_weights(Reader x_at, int count, float inverse_scale, const float* squared_columns,
+                             float* weights) {
+  const floats d;
+  const auto inverse = hn::Set(d, inverse_scale);
+  const int whole = round_down(count, float_count());
+  for (int i = 0; i < whole; i += float_count()) {
+    hn::Store(weights_of(x_at(i), inverse, hn::LoadU(d, squared_columns + i)), d, weights + i);
+  }
+  if (whole == count) return;
+  alignas(64) float last_columns[lane_count] = {};
+  std::copy(squared_columns + whole, squared_columns + count, last_columns);
+  const auto last = weights_of(x_at(whole), inverse, hn::Load(d, last_columns));
+  hn::Store(hn::IfThenElseZero(hn::FirstN(d, count - whole), last), d, weights + whole);
+}
+
 void weigh_plain_strip(const sweep::weighed_pair& pair, plain_tile& tile, int strip) {
   const floats d;
   const std::int64_t row = tile.rows.begin + strip, first = row * pair.columns + tile.column;
-  const int count = tile.count, whole = round_down(count, float_count());
+  const int count = tile.count;
   const value_source<strip_length> reference(pair.reference, first, count), run(pair.run, first, count);
   const auto x_at = reference.read(), y_at = run.read();
-  const auto inverse_scale = hn::Set(d, pair.summaries[row].inverse_scale);
-  const float* const squared_columns = pair.squared_columns + tile.column;
+  find_weights(x_at, count, pair.summaries[row].inverse_scale, pair.squared_columns + tile.column, tile.weights[strip]);
   product_lanes sums = no_products();
   auto worst = hn::Zero(d);
-  const auto add = [&](int i, float_lanes x, float_lanes weight) HWY_ATTR {
+  for (int i = 0; i < count; i += float_count()) {
+    const auto x = x_at(i), weight = hn::Load(d, tile.weights[strip] + i);
     const auto weighted_x = hn::Mul(x, weight), error = hn::Mul(hn::Sub(y_at(i), x), weight);
     sums.add(weighted_x, error, weight);
     worst = hn::Max(worst, hn::Abs(error));
     hn::Store(weighted_x, d, tile.x[strip] + i);
     hn::Store(error, d, tile.errors[strip] + i);
-    hn::Store(weight, d, tile.weights[strip] + i);
-  };
-  for (int i = 0; i < whole; i += float_count()) {
-    const auto x = x_at(i);
-    add(i, x, weights_of(x, inverse_scale, hn::LoadU(d, squared_columns + i)));
-  }
-  if (whole < count) {
-    alignas(64) float last_columns[lane_count] = {};
-    std::copy(squared_columns + whole, squared_columns + count, last_columns);
-    const auto x = x_at(whole), weight = weights_of(x, inverse_scale, hn::Load(d, last_columns));
-    add(whole, x, hn::IfThenElseZero(hn::FirstN(d, count - whole), weight));
   }
   const double ee = total(sums.ee), xe = total(sums.xe), xx = total(sums.xx);
   tile.sums[strip] = {static_cast<double>(count), ee, xe, xx, xx + 2 * xe + ee, total(sums.we), total(sums.ww)};

@@ -217,7 +217,7 @@ std::vector<row_range> tasks_for(const sweep::weighed_pair& pair, const sweep::s
                                  std::int64_t sum_count) {
   // A task must be worth a thread, and worth its sums. The sums of all tasks together take some 100 MB at the most.
   constexpr std::int64_t least_elements = 1 << 18, elements_per_sum = 256, ample_elements = 1 << 22;
-  constexpr std::int64_t most_tasks = 64, most_sums = 1 << 21;
+  constexpr std::int64_t most_tasks = 32, most_sums = 1 << 21;
   const std::int64_t begin = among.first[0] / pair.columns;
   const std::int64_t rows = ceil_div(std::min(among.end[0], pair.size), pair.columns) - begin;
   const std::int64_t elements = std::clamp(elements_per_sum * sum_count, least_elements, ample_elements);

@@ -31,7 +31,7 @@ enum class slice_state : std::uint8_t { unknown, asked, chosen, written };
 /// Turns up to `reach` slices on either side of each chosen run from one state to another. It returns how many.
 std::int64_t spread(std::vector<slice_state>& states, std::int64_t reach, slice_state from, slice_state to) {
   std::int64_t turned = 0;
-  const auto walk = [&](auto begin, auto end) {
+  const auto walk = [&](const auto& begin, const auto& end) {
     std::int64_t left = 0;
     for (slice_state& state : std::ranges::subrange(begin, end)) {
       if (state == from && left-- > 0) {

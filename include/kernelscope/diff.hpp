@@ -30,7 +30,7 @@ struct explanation {
 };
 
 /// Says how `run` differs from `reference`, once a comparison has failed; it passes no verdict itself. The views have
-/// one shape and any dtypes. Device memory is copied to the host, on the stream.
+/// one shape and any dtypes. Two tensors on one device are read there, on the stream.
 explanation explain(const tensor_view& reference, const tensor_view& run, stream on = {});
 
 /// The pattern, then a line for each measurement and guess.

@@ -64,7 +64,7 @@ class checker {
       } else {
         run_all();
       }
-    } catch (const stopped&) {  // The result has the failure.
+    } catch (const stopped&) {  // NOLINT(bugprone-empty-catch): the result has the failure.
     }
     result_.seconds = now() - start_;
     return std::move(result_);

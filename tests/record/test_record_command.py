@@ -127,6 +127,24 @@ def test_a_crash_is_passed_on_and_keeps_its_tensors(kernelscope, tmp_path):
     assert "recorded 6 tensors" in done.stderr.splitlines()[-1]
 
 
+def test_an_alarm_is_told_while_the_command_runs(start, tmp_path):
+    """With a tracer of its own, as the recorder of PyTorch has."""
+    server = """
+import os, select, sys, numpy, kernelscope as ks
+with ks.trace(os.environ["KERNELSCOPE_TRACE"]):
+    ks.record("x", numpy.array([1, numpy.nan]))
+    if not select.select([sys.stdin], [], [], 60)[0]:
+        print("nobody was told", file=sys.stderr)
+"""
+    pipes = {"stdin": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
+    with start(
+        "--", sys.executable, "-c", server, env=os.environ | {"KERNELSCOPE_TRACE_MODE": "watch"}, **pipes
+    ) as running:
+        first_line = running.stderr.readline()
+        running.communicate()
+    assert "watch mode found nan in x at [1]" in first_line
+
+
 def test_the_command_does_not_outlive_a_kill(start, tmp_path):
     command = ["--", "sh", "-c", "echo; exec sleep 200"]
     with start(*command, stdout=subprocess.PIPE, env={**os.environ, "TMPDIR": str(tmp_path)}) as running:

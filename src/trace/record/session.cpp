@@ -45,7 +45,8 @@ session::session(settings chosen, point_table& points, bool reports_at_once, std
       points_(points),
       on_gpu_start_(std::move(on_gpu_start)),
       writer_(chosen_, points, troubles_, [this, reports_at_once](const std::string& reason) {
-        if (!reports_at_once) return;
+        // `record` reads the trace only once its command has ended, which a server never does.
+        if (!reports_at_once && !chosen_.is_shared) return;
         reported_stop_ = true;
         report(formatted("the trace in {} ends early: {}", printable(chosen_.folder), reason));
       }) {

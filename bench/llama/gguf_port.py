@@ -61,7 +61,7 @@ def rotary_order(rows: int, head_size: int) -> np.ndarray:
 def read_port(folder: Path) -> Port:
     config = json.loads((folder / "config.json").read_text())
     tokenizer = json.loads((folder / "tokenizer.json").read_text())
-    source = load_file(folder / "model.safetensors")
+    source = {name: weight.astype(np.float32) for name, weight in load_file(folder / "model.safetensors").items()}
     head_size = config["hidden_size"] // config["num_attention_heads"]
 
     weights = {"token_embd": source["model.embed_tokens.weight"], "output_norm": source["model.norm.weight"]}

@@ -1,4 +1,4 @@
-"""Draws the README's chart from the figures of `./run bench`: chart.py build/bench.json > docs/bandwidth.svg."""
+"""Draws the chart of bandwidth from the figures of `./run bench`: chart.py build/bench.json > docs/bandwidth.svg."""
 
 import html
 import json

@@ -11,6 +11,9 @@
 //
 //   params.cb_eval = kernelscope::ggml_callback;
 //   params.cb_eval_user_data = path;  // of the model's file, as a C string, or null
+//
+// The program must still be a dynamic executable, run one graph at a time, and make each graph in the same ggml context
+// as its nodes, as llama.cpp and whisper.cpp do. Its warm-up runs are recorded too.
 
 namespace kernelscope {
 namespace detail {

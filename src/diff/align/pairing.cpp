@@ -8,6 +8,22 @@
 #include "diff/align/tokens/token_alignment.hpp"
 #include "diff/match/stages.hpp"
 
+// What pairing cannot do, beside the limits in docs/pairing.md:
+//
+// - Constant tensors, and those of under 8 elements, pair by values only if they are nearly equal and next in order.
+// - A tensor that only the run has, just before a gross fault in the first layer, may be blamed for it if the reference
+//   has one of its own with that shape and place. The pair is marked as a guess.
+// - Copies are found under any reshape, but not transposed, and not if they are constant. Where rows are lined up by
+//   token, tensors count as copies if they are equal in the first tokens that both sides have.
+// - A rank that holds nothing related to the reference in any padded tensor is taken for padding, with a note. It could
+//   also be a replica that is wrong from the start.
+// - A grid of shards is put together only in the run. It has two axes, or one axis and a sum, and data on every rank.
+// - A partial sum with zeros on all ranks but one looks like replicas that disagree, unless other layers or a rule show
+//   that it is a sum.
+// - Without positions, the attention scores of a decode step need an `ignore` rule.
+// - A trace does not say which cache a token reads, so a step goes on with the latest sequences that end just before
+// it.
+
 namespace kernelscope::diagnose {
 namespace match {
 namespace {

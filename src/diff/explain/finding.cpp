@@ -56,7 +56,8 @@ diff_fault examine_structure(const std::vector<tensor_pair>& pairs, std::int64_t
   const tensor_pair& pair = pairs[position];
   diff_fault fault =
       noise ? examine(pairs, position, *noise) : diff_fault{{pair.fault->pattern}, pair.run_name, position};
-  fault.measured.insert(fault.measured.begin() + (noise ? 1 : 0), pair.fault->evidence);
+  fault.measured.push_back(pair.fault->evidence);
+  if (noise) std::rotate(fault.measured.begin() + 1, fault.measured.end() - 1, fault.measured.end());
   fault.evidence["kind"] = pair.fault->kind;
   fault.rank = pair.fault->rank ? pair.fault->rank : pair.rank;
   return fault;

@@ -82,4 +82,5 @@ CASES = [
     case_for(op, dtype)
     for op, dtype in itertools.product(OPERATORS, DTYPES)
     if {dtype, torch.float64} <= set(op.supported_dtypes(DEVICE))
+    and next(iter(samples_of(op, dtype)), None) is not None
 ]

@@ -36,8 +36,8 @@ struct stored_tensor {
 /// The tensors of a file, a trace or a folder.
 struct tensor_set {
   std::string path;
-  /// "trace", "safetensors", "npy", "npz", "torch", "gguf", "text", "raw", "sglang", "tensorrt-llm", "flashinfer" or
-  /// "folder".
+  /// "trace", "safetensors", "npy", "npz", "torch", "gguf", "text", "raw", "sglang", "tensorrt-llm", "flashinfer",
+  /// "transformers", "onnx", "polygraphy" or "folder".
   std::string format;
   /// Rank by rank. In the order in which the program stored them if `ordered`; otherwise by file and name, with numbers
   /// sorted by value.

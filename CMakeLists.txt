@@ -1,5 +1,5 @@
 cmake_minimum_required(VERSION 3.22)
-project(kernelscope VERSION 0.1.0 LANGUAGES CXX
+project(kernelscope VERSION 0.2.0 LANGUAGES CXX
         DESCRIPTION "Write, see, check, time and trace GPU kernels")
 
 set(KERNELSCOPE_GPU auto CACHE STRING "GPU backend: auto (CUDA if a suitable nvcc is found), cuda, hip or none")

@@ -26,7 +26,7 @@ from large_decoder import SHAPE, in_bf16, in_fp8
 SMALL_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 CHANGED_LAYER = 5
 ON_GPU = torch.cuda.is_available()
-TOKENS, REPLAYED_TOKENS = (2048, 2048) if ON_GPU else (512, 32)
+TOKENS, REPLAYED_TOKENS = (2048, 2048) if ON_GPU else (384, 16)
 DIFF_REPEATS = 5
 
 

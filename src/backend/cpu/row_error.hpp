@@ -12,7 +12,7 @@ namespace kernelscope::cpu {
 /// Every array with an entry for each column must extend this many floats past the last.
 inline constexpr std::int64_t row_padding = 64;
 /// The columns' sums are loaded into the L1 cache once for so many rows.
-inline constexpr std::size_t most_rows_at_once = 4;
+inline constexpr std::size_t most_rows_at_once = 2;
 
 /// Errors are capped here, so that sums of their squares stay finite.
 inline constexpr float largest_error = 1e9F;

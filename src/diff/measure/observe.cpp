@@ -13,7 +13,7 @@
 namespace kernelscope::diagnose {
 namespace {
 
-/// A run with fewer elements keeps its pages, for a closer look.
+/// A run with fewer elements keeps the pages of its large tensors, for a closer look.
 constexpr std::int64_t least_released_run = 1 << 24;
 
 /// The declared count is of the stored tensor's first axis, which pairing may have moved past axes of length one.
@@ -116,7 +116,7 @@ std::vector<observation> observe_all(const std::vector<tensor_pair>& pairs, bool
       if (progress) progress(stage, done += elements, total);
     };
     const auto finish = [&](const pair_values& values) {
-      if (total < least_released_run) return;
+      if (total < least_released_run && batch.size() == 1) return;
       of_reference.add(values.reference);
       of_run.add(values.run);
     };

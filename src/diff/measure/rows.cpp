@@ -23,6 +23,9 @@ constexpr std::int64_t longest_row = 1 << 19;
 constexpr std::int64_t cut_row = 4096;
 /// Both sides of a batch fit in the L1 cache.
 constexpr std::int64_t batch_elements = 2048;
+/// Fetching a later row of more columns would push this one out of the L2 cache. So the row's own next bytes are
+/// fetched.
+constexpr std::int64_t widest_cached_row = 1 << 15, bytes_ahead_in_wide_row = 4096;
 /// Larger values are cut down to this, so that the sum of a row stays finite.
 constexpr double largest_value = 1e32;
 /// Enough to meet twice a mask that covers a twentieth of a tensor.
@@ -279,7 +282,12 @@ std::optional<stored_row> row_reader::read_in_place(std::int64_t index) const {
   if (!in_place_ || first + source_.columns > source_.size) return std::nullopt;
   const std::int64_t later = index + std::max<std::int64_t>(cpu::most_rows_at_once, batch_rows_);
   // The last row may be short.
-  stored_row result{bytes_of(index), bytes_of(later + 1 < source_.rows ? later : index)};
+  const bool is_near_end = later + 1 >= source_.rows;
+  stored_row result{bytes_of(index), bytes_of(is_near_end ? index : later)};
+  if (source_.columns > widest_cached_row && !is_near_end) {
+    const auto further = [](const void* row) { return static_cast<const char*>(row) + bytes_ahead_in_wide_row; };
+    result.ahead = {further(result.values.reference), further(result.values.run)};
+  }
   result.extent =
       cpu::scan_row({source_.reference.type, source_.run.type, source_.columns}, result.values, result.ahead);
   if (!is_plain(result.extent, first, source_.columns)) return std::nullopt;

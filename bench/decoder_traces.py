@@ -1,6 +1,6 @@
 """Times `record`, `replay` and `diff` on one decoder: in f32, in bf16, and in bf16 with a note or a fault.
 
-With a GPU it has Llama 3.2 1B's shape and random weights, and the traces take 25 GB under TMPDIR. Without one it is
+With a GPU it has Llama 3.2 1B's shape and random weights, and the traces take 7 GB under TMPDIR. Without one it is
 SmolLM2-135M.
 """
 
@@ -133,7 +133,7 @@ def time_clean_diff(program: str, reference: Path, run: Path) -> float:
     return ours
 
 
-def time_diffs(program: str, folder: Path, reference: Any, tokens: Tensor) -> None:
+def time_diffs(program: str, folder: Path, reference: Any, tokens: Tensor, keep: bool) -> None:
     clean = time_clean_diff(program, folder / "reference", folder / "clean")
     for name, change in CHANGES.items():
         run = in_bf16(reference)
@@ -143,6 +143,8 @@ def time_diffs(program: str, folder: Path, reference: Any, tokens: Tensor) -> No
         report(
             f"diff of a decoder's traces, {name}: {verdict}", median_seconds(diff, DIFF_REPEATS), "s", "clean", clean
         )
+        if not keep:
+            shutil.rmtree(folder / name)
 
 
 def main() -> None:
@@ -160,7 +162,7 @@ def main() -> None:
         folder = args.keep or Path(scratch)
         record(folder / "reference", reference, tokens)
         time_record(folder, run, tokens)
-        time_diffs(args.program, folder, reference, tokens)
+        time_diffs(args.program, folder, reference, tokens, keep=args.keep is not None)
     if not args.no_replay:
         time_replay(reference, run, tokens[:, :REPLAYED_TOKENS])
 

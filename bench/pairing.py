@@ -113,6 +113,7 @@ def main() -> None:
             name = f"diff of {count} tensors, {case}, {paired} paired"
             print(json.dumps({"name": f"{name}: CPU time", "value": seconds, "unit": "s"}))
             print(json.dumps({"name": f"{name}: peak memory", "value": peak, "unit": "MiB"}), flush=True)
+    launcher.shutdown()
 
 
 if __name__ == "__main__":

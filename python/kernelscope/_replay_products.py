@@ -46,6 +46,18 @@ def unbiased_part(result: Tensor, bias: Tensor | None, is_convolution: bool) -> 
     return (result - (bias.view(-1, *[1] * (result.ndim - 2)) if is_convolution else bias)).nan_to_num_(0.0, 0.0, 0.0)
 
 
+def raise_to_mean_(sample: Tensor, exact: Tensor, input_moves: Tensor, weight_squares: Tensor) -> None:
+    """Lets no row of a product's sample move less than it would on average, given the size of each input's move.
+
+    Where all columns of a weight have much in common, as in an output head, a row's noise is nearly one number, which
+    is often near zero in a few draws. `weight_squares` has the sum of the squared weights of each input.
+    """
+    wanted = input_moves.square_().mul_(weight_squares).sum(1, keepdim=True).sqrt_()
+    moves = (sample - exact).nan_to_num_(0.0, 0.0, 0.0)
+    lacking = (wanted / torch.linalg.vector_norm(moves, dim=1, keepdim=True) - 1).nan_to_num_(0.0, 0.0).clamp_(min=0)
+    sample.addcmul_(moves, lacking)
+
+
 def operand_deviation(operand: Tensor, form: Format, is_left: bool, is_weight: bool, is_convolution: bool) -> Tensor:
     """Blocks lie along the axis that is summed."""
     if is_convolution:

@@ -33,7 +33,7 @@ from ._replay_memory import (
 from ._replay_noise import Noise, deviation, is_inexact
 from ._replay_operators import DROPOUTS, GATHERS, PRODUCTS, Does, Operator, operator_of
 from ._replay_precision import Precision
-from ._replay_products import exactly, quantisation_noise, unbiased_part
+from ._replay_products import exactly, quantisation_noise, raise_to_mean_, unbiased_part
 from ._replay_sums import running_sum_deviation, terms_added_in_place
 
 
@@ -415,9 +415,15 @@ class Shadows(_python_dispatch.TorchDispatchMode):
             origin = origin._replace(marks=origin.marks | Mark.MAY_BE_QUANTISED)
 
         bias = None if product.bias is None else operation.args[product.bias]
+        left, right = (operation.args[at] for at in places)
+        is_linear = weight_at == product.right and left.ndim == right.ndim == 2 and not operation.kwargs
+        weight_squares = torch.linalg.vector_norm(right, dim=1).square_() if is_linear else None
         shadows = []
         for variant in self.variants(operation, form):
-            shadow = operation.exact_product(self.narrowed(operation, variant, places, kept_in))
+            args = self.narrowed(operation, variant, places, kept_in)
+            shadow = operation.exact_product(args)
+            if weight_squares is not None and not shadow.is_complex():
+                raise_to_mean_(shadow, result, args[product.left] - left, weight_squares)
             rounded_part = unbiased_part(shadow, bias, operation.is_convolution)
             shadows.append(self.noise.move_(shadow, rounded_part, form.relative))
         if stored.is_quantised and weight_at is not None:

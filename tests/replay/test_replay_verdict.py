@@ -60,3 +60,26 @@ def test_no_noise_makes_gross_error_pass(noise, wrong):
 def test_a_gain_stands_out_of_noise_that_hides_its_size():
     expected, actual, samples = step(0)
     assert report(expected, actual * (1 + NOISE), samples)["verdict"] == "fault"
+
+
+def test_a_head_whose_noise_is_one_number_a_row_is_not_blamed_for_a_lucky_draw():
+    torch = pytest.importorskip("torch")
+
+    class Head(torch.nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.weight = torch.nn.Parameter((torch.randn(64) + 0.02 * torch.randn(256, 64)).bfloat16().float())
+
+        def forward(self, x):
+            return torch.nn.functional.linear(x.tanh(), self.weight)
+
+    torch.manual_seed(0)
+    reference, run = Head(), Head().bfloat16()
+    run.load_state_dict(reference.state_dict())
+    # What all outputs share is left out of the inputs, so that only rounding brings it in.
+    hidden, shared = (
+        0.2 * torch.randn(60, 2, 64),
+        torch.nn.functional.normalize(reference.weight.detach().mean(0), dim=0),
+    )
+    hidden -= (hidden @ shared)[..., None] * shared
+    assert [ks.replay(reference, run, args=(each.atanh(),)).verdict for each in hidden] == ["ok"] * len(hidden)

@@ -145,6 +145,7 @@ void report_stale_ranks(tensor_set& set, const std::map<std::string, rank_times>
 /// In the order of their numbers.
 std::vector<tensor_set> load_trace_files(const listing& files) {
   std::vector<tensor_set> loaded;
+  loaded.reserve(files.numbered.size());
   for (const auto& [number, path] : files.numbered) loaded.push_back({.path = path});
   cpu::parallel_for(std::ssize(loaded), [&](std::int64_t index) {
     tensor_set& file = loaded[index];

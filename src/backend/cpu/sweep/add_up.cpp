@@ -28,7 +28,7 @@ class lane_totals {
   void add_on_vectors(int padded, const TermAt& term_at) {
     vectorised([this, padded, term_at] {
       for (int first = 0; first < padded; first += lane_count) {
-#pragma GCC ivdep
+        KS_INDEPENDENT_ITERATIONS
 #pragma GCC unroll 1
         for (int lane = 0; lane < lane_count; ++lane) add(lane, term_at(first + lane));
       }

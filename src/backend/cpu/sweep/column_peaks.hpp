@@ -30,7 +30,7 @@ class column_peaks {
     vectorised([&elements, &worst, badness, rows, row = static_cast<std::int32_t>(elements.row - top)] {
       const int count = elements.count;
       std::int32_t worst_bits = 0;
-#pragma GCC ivdep
+      KS_INDEPENDENT_ITERATIONS
       for (int i = 0; i < count; ++i) {
         const float own = elements.at(i).badness(), so_far = badness[i];
         rows[i] = sweep::larger(rows[i], own > so_far ? row : 0);

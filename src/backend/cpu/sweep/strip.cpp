@@ -106,7 +106,7 @@ class strip_mask {
       for (int i = 0; i < count; ++i) taken_[i] = among.takes(among.state_of(elements.first + i, 1), column + i);
     } else {
       vectorised([this, known, count, in_parts = among.in_parts, flags = among.flags + column] {
-#pragma GCC ivdep
+        KS_INDEPENDENT_ITERATIONS
         for (int i = 0; i < count; ++i) taken_[i] = sweep::selector::takes_boxes(known & flags[i], in_parts);
       });
     }
@@ -178,7 +178,7 @@ void strip::read(const sweep::weighed_pair& pair) {
 void strip::weigh(const sweep::weighed_pair& pair) {
   inverse_scale = pair.summaries[row].inverse_scale;
   vectorised([this, length = count, inverse = inverse_scale, squared_columns = pair.squared_columns + column] {
-#pragma GCC ivdep
+    KS_INDEPENDENT_ITERATIONS
     for (int i = 0; i < length; ++i) {
       const sweep::element each = sweep::weigh(0, {x[i], y[i], differences[i], roles[i]}, inverse, squared_columns[i]);
       weights[i] = each.weight;

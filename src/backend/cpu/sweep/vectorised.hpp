@@ -5,6 +5,13 @@
 // For loops over host-and-device code, which cannot be written with Highway's vectors. The compiler vectorises them,
 // once for each level of SIMD. A loop with conditions needs its file compiled with -fno-trapping-math for that.
 
+// Before a loop whose arrays do not overlap. clang checks that at run time by itself.
+#if defined(__clang__)
+#define KS_INDEPENDENT_ITERATIONS
+#else
+#define KS_INDEPENDENT_ITERATIONS _Pragma("GCC ivdep")
+#endif
+
 namespace kernelscope::cpu {
 
 #if defined(__x86_64__)

@@ -10,6 +10,9 @@ from ._replay_formats import ROW, WHOLE, Format, parse_format
 from ._replay_noise import deviation
 from ._replay_operators import Product
 
+# Elements of a temporary. A head's result may take gigabytes.
+MOST_AT_ONCE = 1 << 25
+
 
 def rounds_in_secret(tensor: Tensor, is_convolution: bool) -> bool:
     """Whether PyTorch's settings let a product of f32 use a narrower format."""
@@ -53,9 +56,11 @@ def raise_to_mean_(sample: Tensor, exact: Tensor, input_moves: Tensor, weight_sq
     is often near zero in a few draws. `weight_squares` has the sum of the squared weights of each input.
     """
     wanted = input_moves.square_().mul_(weight_squares).sum(1, keepdim=True).sqrt_()
-    moves = (sample - exact).nan_to_num_(0.0, 0.0, 0.0)
-    lacking = (wanted / torch.linalg.vector_norm(moves, dim=1, keepdim=True) - 1).nan_to_num_(0.0, 0.0).clamp_(min=0)
-    sample.addcmul_(moves, lacking)
+    rows = max(MOST_AT_ONCE // sample.shape[1], 1)
+    for own, theirs, least in zip(sample.split(rows), exact.split(rows), wanted.split(rows), strict=True):
+        moves = (own - theirs).nan_to_num_(0.0, 0.0, 0.0)
+        lacking = least / torch.linalg.vector_norm(moves, dim=1, keepdim=True) - 1
+        own.addcmul_(moves, lacking.nan_to_num_(0.0, 0.0).clamp_(min=0))
 
 
 def operand_deviation(operand: Tensor, form: Format, is_left: bool, is_weight: bool, is_convolution: bool) -> Tensor:

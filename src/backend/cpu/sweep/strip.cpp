@@ -44,7 +44,7 @@ bool read_as_doubles(const sweep::weighed_pair& pair, strip& elements) {
   vectorised([&elements, &x, &y, &undecided, highest_fill, count = elements.count, prescale = pair.prescale] {
     int found = 0;
     for (int i = 0; i < count; ++i) {
-      const float is_sure = (x[i] > highest_fill) & (x[i] < HUGE_VAL) & sweep::is_finite(y[i]) ? 1.0 : 0.0;
+      const float is_sure = ((x[i] > highest_fill) & (x[i] < HUGE_VAL) & sweep::is_finite(y[i])) ? 1.0 : 0.0;
       sweep::element_values values = sweep::ordinary_values(prescale, x[i], y[i]);
       values.is = is_sure != 0 ? role::ordinary : role::outside;
       found |= is_sure != 0 ? 0 : 1;

@@ -1,6 +1,8 @@
 # shellcheck shell=bash
 # What ./run and CI install, and how. Sourced from the repository's root.
 
+source cmake/cores.sh
+
 build_packages=(g++ cmake ninja-build libhwy-dev libfmt-dev libcli11-dev nlohmann-json3-dev zlib1g-dev)
 test_packages=(make libgtest-dev python3-dev python3-venv clang pkg-config git openmpi-bin libopenmpi-dev)
 

@@ -57,7 +57,7 @@ def raise_to_mean_(sample: Tensor, exact: Tensor, input_moves: Tensor, weight_sq
     """
     wanted = input_moves.square_().mul_(weight_squares).sum(1, keepdim=True).sqrt_()
     rows = max(MOST_AT_ONCE // sample.shape[1], 1)
-    for own, theirs, least in zip(sample.split(rows), exact.split(rows), wanted.split(rows), strict=True):
+    for own, theirs, least in zip(*(torch.split(each, rows) for each in (sample, exact, wanted)), strict=True):
         moves = (own - theirs).nan_to_num_(0.0, 0.0, 0.0)
         lacking = least / torch.linalg.vector_norm(moves, dim=1, keepdim=True) - 1
         own.addcmul_(moves, lacking.nan_to_num_(0.0, 0.0).clamp_(min=0))

@@ -90,8 +90,10 @@ nb::object read_values(const stored_tensor& tensor) {
 }
 
 nb::object load_fields(const nb::str& path, const optional_text& type, const optional_shape& shape) {
-  const std::string file = bytes_of(path);
-  const tensor_set set = without_gil([&] { return load(file, options_for(type, shape)); });
+  const auto job = [file = bytes_of(path), options = options_for(type, shape)](const auto& /*progress*/) {
+    return load(file, options);
+  };
+  const tensor_set set = interruptible(false, job);
   const auto tensor_fields = [](const stored_tensor& tensor) {
     return fields({{"name", tensor.name},
                    {"rank", tensor.rank},

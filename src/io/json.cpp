@@ -4,6 +4,7 @@
 #include <limits>
 #include <nlohmann/json.hpp>
 
+#include "core/text.hpp"
 #include "io/limits.hpp"
 #include "io/refusal.hpp"
 
@@ -81,7 +82,11 @@ std::vector<std::string> parse_json_strings(std::string_view text) {
 std::string json_string(std::string_view text) {
   const auto plain = [](char c) { return c >= ' ' && c <= '~' && c != '"' && c != '\\'; };
   if (std::all_of(text.begin(), text.end(), plain)) return formatted("\"{}\"", text);
-  return nlohmann::json(std::string(text)).dump(-1, ' ', false, nlohmann::json::error_handler_t::replace);
+  try {
+    return nlohmann::json(std::string(text)).dump();
+  } catch (const nlohmann::json::type_error&) {
+    return nlohmann::json(printable(text)).dump();
+  }
 }
 
 std::string json_strings(const std::vector<std::string>& texts) {

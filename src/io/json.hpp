@@ -29,7 +29,7 @@ void visit_json(std::string_view text, const std::function<void(json_path, const
 /// Refuses anything but a list of strings.
 std::vector<std::string> parse_json_strings(std::string_view text);
 
-/// In quotes and escaped. Each invalid UTF-8 sequence becomes U+FFFD.
+/// In quotes and escaped. Text that is not UTF-8 is spelt as on a terminal, so that two such names stay apart.
 std::string json_string(std::string_view text);
 
 std::string json_strings(const std::vector<std::string>& texts);

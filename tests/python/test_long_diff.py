@@ -33,6 +33,11 @@ def rules(tmp_path):
     return tmp_path / "rules"
 
 
+def heed_ctrl_c():
+    """A shell has its background jobs ignore it."""
+    signal.signal(signal.SIGINT, signal.SIG_DFL)
+
+
 def start_diff(side, rules, **options):
     script = "import sys, kernelscope as ks; ks.diff(sys.argv[1], sys.argv[1], map=sys.argv[2])"
     return subprocess.Popen([sys.executable, "-c", script, side, rules], **options)
@@ -46,9 +51,7 @@ def test_other_threads_run_meanwhile(side, rules):
 
 
 def test_ctrl_c_ends_a_diff_that_cannot_go_on(side, rules):
-    child = start_diff(
-        side, rules, stderr=subprocess.PIPE, preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL)
-    )
+    child = start_diff(side, rules, stderr=subprocess.PIPE, preexec_fn=heed_ctrl_c)
     with rules.open("w"):
         child.send_signal(signal.SIGINT)
         assert b"KeyboardInterrupt" in child.communicate(timeout=60)[1]
@@ -87,3 +90,20 @@ def test_a_report_can_be_copied_and_pickled(side):
         assert (str(other), other.to_json(), other.to_html()) == (str(report), report.to_json(), report.to_html())
         assert other == report
     assert json.loads(json.dumps(dataclasses.asdict(report)))["verdict"] == "ok"
+
+
+def test_ctrl_c_ends_a_load_from_a_silent_pipe(rules):
+    program = "import sys, kernelscope as ks; ks.load(sys.argv[1])"
+    child = subprocess.Popen(
+        [sys.executable, "-c", program, rules], stderr=subprocess.PIPE, text=True, preexec_fn=heed_ctrl_c
+    )
+    with rules.open("w"):
+        child.send_signal(signal.SIGINT)
+        assert "KeyboardInterrupt" in child.communicate(timeout=60)[1]
+
+
+def test_names_that_are_not_utf8_stay_apart_in_json(tmp_path):
+    for name in (b"na\xefve.npy", b"na\xeeve.npy"):
+        np.save(tmp_path / os.fsdecode(name), np.linspace(0, 1, 64))
+    fields = json.loads(ks.diff(tmp_path, tmp_path).to_json())
+    assert sorted(each["name"] for each in fields["tensors"]) == ["na\\xeeve", "na\\xefve"]

@@ -11,7 +11,7 @@ def test_timeline_is_strict_json_whose_tracks_nest(build, tmp_path):
     events = json.loads(path.read_text(encoding="utf-8"))["traceEvents"]
     tracks = {event["tid"]: event["args"]["name"] for event in events if event["ph"] == "M"}
     spans = {event["name"]: event for event in events if event["ph"] == "X"}
-    assert list(spans) == ["outer", 'quote " newline \n invalid \ufffd', "first", "second", "worker"]
+    assert list(spans) == ["outer", 'quote " newline \\x0a invalid \\xff', "first", "second", "worker"]
     outer, inner, first, second, worker = spans.values()
 
     assert outer["tid"] == inner["tid"] == first["tid"] != worker["tid"]

@@ -6,6 +6,7 @@ import os
 import signal
 import sys
 import threading
+import traceback
 from collections.abc import Callable
 from types import FrameType, ModuleType
 from typing import Any, NoReturn
@@ -14,6 +15,8 @@ from . import _core
 
 # The folder of each `trace` whose block is running.
 OPEN_TRACES: list[object] = []
+# Functions of multiprocessing, each with its module.
+POOL_LOOP, PROCESS_START = ("multiprocessing.pool", "worker"), ("multiprocessing.process", "_bootstrap")
 
 
 def wrap_in(module: ModuleType, name: str, wrapper: Callable[..., Any]) -> None:
@@ -47,8 +50,8 @@ def admit_status(status: object) -> None:
 
 def admit_uncaught_exception() -> None:
     """Consoles and test runners keep exceptions that they have caught in the same place."""
-    traceback = getattr(sys, "last_traceback", None)
-    if traceback is None or traceback.tb_frame.f_back is not None or hasattr(sys, "ps1"):
+    last = getattr(sys, "last_traceback", None)
+    if last is None or last.tb_frame.f_back is not None or hasattr(sys, "ps1"):
         return
     problem: Any = sys.last_value
     admit_exception(problem)
@@ -75,12 +78,13 @@ def exit_worker(plain_exit: Callable[[object], NoReturn], status: object = None)
 
 
 def is_at_task(frame: FrameType | None) -> bool:
-    """An idle worker runs nothing but multiprocessing's own code above its loop."""
-    while frame is not None and frame.f_globals.get("__name__", "").startswith("multiprocessing."):
-        if frame.f_globals["__name__"] == "multiprocessing.pool" and frame.f_code.co_name == "worker":
-            return False
-        frame = frame.f_back
-    return True
+    """Not while a worker waits for a task, nor on its way out: a pool both asks its workers to end and signals them."""
+    calls = [(each.f_globals.get("__name__", ""), each.f_code.co_name) for each, _ in traceback.walk_stack(frame)]
+    if POOL_LOOP in calls:
+        inside = calls[: calls.index(POOL_LOOP)]
+        return any(not module.startswith("multiprocessing.") for module, _ in inside)
+    inside = calls[: calls.index(PROCESS_START)] if PROCESS_START in calls else []
+    return bool(inside) and inside[-1][1] == "run" and inside != [("multiprocessing.process", "run")]
 
 
 def terminate(is_busy: Callable[[FrameType | None], bool], number: int, frame: FrameType | None) -> None:

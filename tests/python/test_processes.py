@@ -21,6 +21,11 @@ def work(value=0, then=int):
     ks.record("last", value)
     then()
 
+def in_daemon(target):
+    worker = multiprocessing.get_context("fork").Process(target=target, daemon=True)
+    worker.start()
+    worker.join()
+
 def in_worker(method, *arguments):
     worker = multiprocessing.get_context(method).Process(target=work, args=arguments)
     worker.start()
@@ -91,12 +96,17 @@ def test_a_process_that_is_left_out_makes_the_trace_incomplete(run, tmp_path, li
     assert report.incomplete and "is not recorded" in report.warnings[0]
 
 
+TERMINATE = "lambda: signal.raise_signal(signal.SIGTERM)"
+
+
 @pytest.mark.parametrize(
     ("lines", "status", "reason"),
     [
         ("work(); os._exit(0)", 0, ""),
         ("work(); ctypes.CDLL(None).quick_exit(0)", 0, ""),
         ("with multiprocessing.get_context('fork').Pool(1) as pool: pool.apply(work)", 0, ""),
+        (f"in_daemon(lambda: (work(), multiprocessing.util.Finalize(None, {TERMINATE}, exitpriority=0)))", 0, ""),
+        (f"in_daemon(lambda: work(0, {TERMINATE}))", 0, "terminated"),
         ("in_worker('fork', 0, fail)", 0, "status 1"),
         ("in_worker('spawn', 0, fail)", 0, "status 1"),
         ("work(); fail()", 1, "MemoryError"),

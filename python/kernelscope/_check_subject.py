@@ -32,10 +32,8 @@ Function = Callable[..., Any]
 def seeded(seed: int) -> Iterator[None]:
     """Seeds the generators of PyTorch, NumPy and Python, and puts their states back afterwards."""
     seed %= 2**32
-    generators = [
-        torch.default_generator,
-        *torch.cuda.default_generators,
-    ]  # The latter is empty until a GPU has started.
+    # There are none for GPUs until one has started.
+    generators = [torch.default_generator, *torch.cuda.default_generators]
     with contextlib.ExitStack() as restore:
         for generator in generators:
             restore.callback(generator.set_state, generator.get_state())

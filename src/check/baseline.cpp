@@ -14,8 +14,7 @@
 namespace kernelscope {
 namespace {
 
-/// Attention in 16 bits whose scores are rounded reaches 4 times the default limit on the L2 error, and so do long
-/// sums in f32.
+/// In default limits on the L2 error. It was chosen, not measured, and decides only whether a failure gets a hint.
 constexpr double most_rounding_l2 = 8;
 /// The baseline is one draw of one order of work, so a right kernel may be twice as far off.
 constexpr double baseline_weight = 2;

@@ -1,7 +1,6 @@
 // Runs the planned cases until one fails, and shrinks that one.
 
 #include <algorithm>
-#include <chrono>
 #include <set>
 
 #include "check/check_text.hpp"
@@ -13,14 +12,14 @@
 #include "core/text.hpp"
 #include "diff/measure/precision.hpp"
 #include "kernelscope/devices.hpp"
+#include "timing/benchmark/stopwatch.hpp"
 
 namespace kernelscope::checking {
 namespace {
 
+using benchmarking::now;
 using state = outcome::state;
 constexpr const char* state_names[] = {"passed", "failed", "unsupported", "skipped", "not_reached"};
-
-double now() { return std::chrono::duration<double>(std::chrono::steady_clock::now().time_since_epoch()).count(); }
 
 /// Returns how the survey ended.
 outcome try_survey(session& known, const kernel_sizes& typical) {

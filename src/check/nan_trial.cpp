@@ -91,8 +91,11 @@ bool poison_if_unused(const session& known, const test_case& which, const tensor
   };
   const double extreme = extreme_deviations * known.roles[which.tensor].magnitude;
   const bool is_unused = changes_nothing(NAN) && changes_nothing(extreme) && changes_nothing(-extreme);
-  if (is_unused) fill(element, NAN, known.on);
-  if (!is_unused) convert(before.view, element, known.on);
+  if (is_unused) {
+    fill(element, NAN, known.on);
+  } else {
+    convert(before.view, element, known.on);
+  }
   return is_unused;
 }
 
